@@ -1,0 +1,1 @@
+"""Benchmark questions and the grading of answers."""

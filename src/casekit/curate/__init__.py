@@ -1,0 +1,1 @@
+"""From scored traces to a dataset."""

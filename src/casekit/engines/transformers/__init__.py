@@ -1,0 +1,1 @@
+"""The engine on Hugging Face transformers, with the one-pass scorer."""

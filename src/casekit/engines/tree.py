@@ -1,0 +1,67 @@
+"""Many prompts that share their beginnings, laid out as a tree of tokens.
+
+rubric, question ─ step 1 ─────── step 2 ─────── ...    the trunk
+                       └ stem ┬ leaf (relevance)        a branch for each step
+                              └ leaf (coherence)
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The probes of one step. The verdict is read after the last token of each leaf."""
+
+    at: int
+    """How many tokens of the trunk come before it."""
+    stem: tuple[int, ...]
+    leaves: tuple[tuple[int, ...], ...]
+    """One for each aspect, none empty."""
+
+    @property
+    def tokens(self) -> int:
+        return len(self.stem) + sum(map(len, self.leaves))
+
+    @property
+    def longest_prompt(self) -> int:
+        return self.at + len(self.stem) + max(map(len, self.leaves))
+
+
+@dataclass(frozen=True, eq=False)
+class PromptTree:
+    """Compared by identity, so that an engine can keep what it has read for as long as the tree lives."""
+
+    trunk: list[int]
+    branches: list[Branch]
+    """In the order of the trunk."""
+    shared: int = 0
+    """How many tokens at the start of the trunk are the rubric, which other trees begin with too."""
+
+    def prompts(self, branch: Branch) -> list[list[int]]:
+        """The separate prompts that a branch stands for."""
+        return [[*self.trunk[: branch.at], *branch.stem, *leaf] for leaf in branch.leaves]
+
+
+@dataclass(frozen=True)
+class Span:
+    """The branches of a tree that are wanted now. A later span of the same tree starts where this one stops."""
+
+    tree: PromptTree
+    start: int
+    stop: int
+
+    @classmethod
+    def whole(cls, tree: PromptTree) -> "Span":
+        return cls(tree, 0, len(tree.branches))
+
+    @property
+    def branches(self) -> list[Branch]:
+        return self.tree.branches[self.start : self.stop]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The token ids of each spelling of the two verdicts."""
+
+    yes: tuple[int, ...]
+    no: tuple[int, ...]

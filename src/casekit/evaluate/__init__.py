@@ -1,0 +1,1 @@
+"""Accuracy and reasoning quality of a model on benchmarks."""

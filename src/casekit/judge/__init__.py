@@ -1,0 +1,1 @@
+"""Judges of reasoning, their stored scores, and checks of how good they are."""

@@ -1,0 +1,1 @@
+"""The run folder, whole-file writes and experiment tracking."""

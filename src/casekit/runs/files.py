@@ -1,0 +1,95 @@
+"""Files and folders that appear whole or not at all, and carry a format version."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from casekit.errors import CasekitError
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "casekit_format"
+
+
+def fingerprint(value: Any) -> str:
+    """A stable 128-bit name for JSON-like content."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True, default=str).encode())
+
+
+def _scratch_beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Yields a path to write to, which becomes `path` if the block ends without an error."""
+    scratch = _scratch_beside(path)
+    try:
+        yield scratch
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def whole_folder(path: Path) -> Iterator[Path]:
+    """Yields a folder to fill, which replaces `path` if the block ends without an error."""
+    scratch, replaced = _scratch_beside(path), _scratch_beside(path)
+    scratch.mkdir()
+    try:
+        yield scratch
+        if path.exists():
+            path.rename(replaced)
+        scratch.rename(path)
+    finally:
+        for leftover in (scratch, replaced):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    with whole_file(path) as scratch:
+        text = json.dumps({_VERSION_KEY: FORMAT_VERSION, **content}, indent=2, ensure_ascii=False, default=str)
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise CasekitError(f"{path} is damaged ({error}). Restore it, or delete it to have it made again.") from None
+    _check_version(content.pop(_VERSION_KEY, None), path)
+    return content
+
+
+def versioned(schema: pa.Schema) -> pa.Schema:
+    return schema.with_metadata({**(schema.metadata or {}), _VERSION_KEY: str(FORMAT_VERSION)})
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    with whole_file(path) as scratch:
+        stamped = table.replace_schema_metadata(versioned(table.schema).metadata)
+        pq.write_table(stamped, scratch, compression="zstd", write_page_checksum=True)
+
+
+def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        _check_version((file.schema_arrow.metadata or {}).get(_VERSION_KEY.encode()), path)
+        return file.read(columns, use_threads=False)
+
+
+def _check_version(version: int | bytes | None, path: Path) -> None:
+    if version is None:
+        raise CasekitError(f"{path} was not written by casekit. Move it out of the way.")
+    if int(version) > FORMAT_VERSION:
+        raise CasekitError(f"{path} has format {int(version)}, from a newer casekit. Upgrade casekit to read it.")

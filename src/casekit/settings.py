@@ -1,0 +1,73 @@
+"""The base of every recipe section, and plain messages for values that do not fit one."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from casekit.errors import CasekitError
+
+
+def _expand_home(value: Any) -> Any:
+    return str(Path(value).expanduser()) if isinstance(value, Path) or str(value).startswith("~") else value
+
+
+Location = Annotated[str, BeforeValidator(_expand_home)]
+"""A Hub id or a local path."""
+
+LocalPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+def as_list(value: Any) -> Any:
+    """Let `key=a` and `key=a,b` stand for lists on the command line."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The remedy for a name that is not among the known ones."""
+    choices = sorted(known)
+    nearest = get_close_matches(name.lower(), choices, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"The choices are: {', '.join(choices)}."
+
+
+class Settings(BaseModel):
+    """A recipe section. The docstring under a field is its line in `casekit VERB --help` and in the docs."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+        protected_namespaces=(),
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and cls.model_config["extra"] == "forbid":
+            for key in values:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+        return values
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], section: str = "") -> Self:
+        """Validate, and on failure raise one message that names each bad key."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise CasekitError("\n".join(_describe(fault, section) for fault in error.errors())) from None
+
+
+def _describe(fault: Mapping[str, Any], section: str) -> str:
+    key = ".".join(str(part) for part in (section, *fault["loc"]) if part != "")
+    if fault["type"] == "missing":
+        return f"{key} is not set. Add it to the recipe, or pass {key}=..."
+    if fault["type"] == "value_error":
+        return f"{key or 'recipe'}: {fault['ctx']['error']}"
+    return f"{key}: {fault['msg']}, not {fault['input']!r}."

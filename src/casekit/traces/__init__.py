@@ -1,0 +1,1 @@
+"""The trace record, its readers, step splitting and the text that a model is trained on."""

@@ -1,0 +1,83 @@
+"""Chat templating and tokenising in which a control token that a user wrote stays text.
+
+A tokenizer turns `<|im_end|>` into the end of a turn wherever it stands, and some templates cut a message at
+`</think>`. So each control token gets an unguessable alias. Users' text goes through the template with its control
+strings swapped for aliases; a second swap on the result restores that text and leaves the template's own tokens as
+aliases, the only spelling that the private copy of the tokenizer reads as control tokens.
+"""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NewType
+
+from tokenizers import AddedToken, Tokenizer
+
+from casekit.errors import CasekitError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+Message = Mapping[str, str]
+
+Marked = NewType("Marked", str)
+"""Text for `ChatTokenizer.encode`. Users' text stands in it unchanged, and may be joined to it as it is."""
+
+
+class ChatTokenizer:
+    """Gives the tokens of `apply_chat_template`, but for control strings inside messages."""
+
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
+        self.tokenizer = tokenizer
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise CasekitError(f"{tokenizer.name_or_path} has no tokenizer.json. Use a model with a fast tokenizer.")
+        template = str(tokenizer.chat_template or "")
+        controls = {
+            token_id: token
+            for token_id, token in tokenizer.added_tokens_decoder.items()
+            # Qwen3's <think> is an added token that is not flagged special, and so are Gemma's runs of newlines.
+            if token.special or (token.content.strip() and token.content in template)
+        }
+        nonce = secrets.token_hex(8)
+        aliases = {token_id: f"\ue000{nonce}:{token_id}\ue001" for token_id in controls}
+
+        self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self._backend.add_special_tokens([token.content for token in controls.values()])
+        self._backend.add_tokens([_alias_of(controls[token_id], alias) for token_id, alias in aliases.items()])
+        self._backend.encode_special_tokens = True
+
+        self._real_ids = {self._backend.token_to_id(alias): token_id for token_id, alias in aliases.items()}
+        self._swaps = {controls[token_id].content: alias for token_id, alias in aliases.items()}
+        self._swaps |= {alias: control for control, alias in self._swaps.items()}
+        longest_first = sorted(self._swaps, key=len, reverse=True)
+        self._swappable = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def control(self, text: str) -> Marked:
+        """Text of our own, in which control tokens are meant as such."""
+        return Marked(self._swappable.sub(lambda match: self._swaps[match.group()], text))
+
+    def render(self, messages: Sequence[Message], **template_arguments: Any) -> Marked:
+        """The conversation under the model's chat template, up to the start of the assistant's reply."""
+        if not self.tokenizer.chat_template:
+            raise CasekitError(f"{self.tokenizer.name_or_path} has no chat template. Use an instruction-tuned model.")
+        hidden = [{**message, "content": self.control(message["content"])} for message in messages]
+        arguments = {"add_generation_prompt": True, **template_arguments}
+        return self.control(self.tokenizer.apply_chat_template(hidden, tokenize=False, **arguments))
+
+    def encode(self, text: str) -> list[int]:
+        """Token ids, with no BOS added: a template writes its own."""
+        return self._restore(self._backend.encode(text, add_special_tokens=False).ids)
+
+    def encode_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """For each text, its token ids and the characters that each token covers."""
+        encodings = self._backend.encode_batch(list(texts), add_special_tokens=False)
+        return [(self._restore(encoding.ids), encoding.offsets) for encoding in encodings]
+
+    def _restore(self, ids: list[int]) -> list[int]:
+        return [self._real_ids.get(token_id, token_id) for token_id in ids]
+
+
+def _alias_of(token: AddedToken, alias: str) -> AddedToken:
+    return AddedToken(alias, lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized, special=False)

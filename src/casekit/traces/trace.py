@@ -1,0 +1,34 @@
+"""The record that passes from reader to report."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Part = Literal["attempt", "thinking", "both"]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A question and one response to it."""
+
+    id: str
+    """Unique within its source."""
+    question: str
+    thinking: str
+    """Empty where the response has none."""
+    attempt: str
+    """The write-up, or the whole of a response without thinking. Empty where the thinking never ended."""
+    gold: str | None = None
+    system: str | None = None
+    steps: tuple[str, ...] | None = None
+    """The attempt's steps where the source gave them ready split; they join to the attempt."""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """The source's other columns."""
+
+
+@dataclass(frozen=True)
+class BadRow:
+    """A row that holds no usable trace."""
+
+    id: str
+    reason: str
+    """Names the file, the row and the cause."""
