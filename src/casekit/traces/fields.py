@@ -1,0 +1,115 @@
+"""One row's values as the fields of a trace."""
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from casekit.errors import CasekitError
+from casekit.traces.columns import Columns
+from casekit.traces.conversation import is_conversation, turns_by_role
+from casekit.traces.delimiters import split_response
+from casekit.traces.settings import TraceField
+from casekit.traces.trace import Trace
+
+Row = Mapping[str, Any]
+
+
+def build_trace(name: str, row: Row, columns: Columns, others: dict[str, Any], *, opened: bool) -> Trace:
+    texts = _texts(row, columns)
+    question, thinking, attempt = (texts.get(field, "") for field in ("question", "thinking", "attempt"))
+    if "response" in texts:
+        response = split_response(texts["response"], opened=opened and not thinking)
+        thinking, attempt = thinking or response.thinking, response.attempt
+    steps = _ready_steps(row[columns["steps"]], attempt, columns["steps"]) if "steps" in columns else None
+    if steps is not None:
+        attempt = "".join(steps)
+    if not question.strip():
+        raise CasekitError("the question is empty. Fill it in, or remove the row.")
+    if not (thinking.strip() or attempt.strip()):
+        raise CasekitError("the response is empty. Fill it in, or remove the row.")
+    gold = _label(row[columns["gold"]]) if "gold" in columns else None
+    return Trace(name, question, thinking, attempt, gold, texts.get("system") or None, steps, others)
+
+
+def id_of(row: Row, columns: Columns) -> str | None:
+    return _label(row[columns["id"]]) if "id" in columns else None
+
+
+def response_of(row: Row, columns: Columns) -> str:
+    """The text that may hold delimiters; empty where the row has none, or is bad."""
+    with suppress(CasekitError):
+        return _texts(row, columns).get("response", "")
+    return ""
+
+
+def _texts(row: Row, columns: Columns) -> dict[TraceField, str]:
+    texts: dict[TraceField, str] = {}
+    messages = []
+    for field in ("system", "question", "thinking", "attempt", "response"):
+        value = row[columns[field]] if field in columns else None
+        if is_conversation(value):
+            messages += value
+        elif value is not None:
+            texts[field] = _text(value, columns[field])
+    if "attempt" in texts and "thinking" not in columns:
+        texts["response"] = texts.pop("attempt")
+    elif "attempt" in texts:
+        texts.pop("response", None)
+    answered = "attempt" in texts or "response" in texts
+    if "messages" in columns and not (answered and "question" in texts):
+        messages = _listed(row[columns["messages"]])
+        if not is_conversation(messages):
+            raise CasekitError(f"{columns['messages']!r} is not a list of turns. Give each a role and content.")
+    turns = turns_by_role(messages)
+    for role, field in (("system", "system"), ("user", "question"), ("assistant", "response")):
+        if role in turns and not (role == "assistant" and answered):
+            texts[field] = turns[role].text
+    if "assistant" in turns and turns["assistant"].thinking:
+        texts["thinking"] = turns["assistant"].thinking
+    return texts
+
+
+def _text(value: Any, column: str) -> str:
+    if isinstance(value, list) and len(value) <= 1:
+        value = value[0] if value else ""
+    if isinstance(value, list):
+        raise CasekitError(
+            f"{column!r} is a list of {len(value)}. Give one text a row, or name it as data.columns.steps."
+        )
+    if isinstance(value, dict | bytes):
+        raise CasekitError(f"{column!r} is not text. Name the right column with data.columns.")
+    return value if isinstance(value, str) else _label(value) or ""
+
+
+def _label(value: Any) -> str | None:
+    """An id or a gold answer as text."""
+    if isinstance(value, list) and len(value) <= 1:
+        return _label(value[0]) if value else None
+    if isinstance(value, float):
+        # A column of integers with a gap is often saved as floats, and a grader reads 1e-05 as a multiple of e.
+        return None if math.isnan(value) else format(Decimal(repr(value)).normalize(), "f")
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return None if value is None or not str(value).strip() else str(value)
+
+
+def _listed(value: Any) -> Any:
+    """CSV can hold a list only as JSON text."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(value) if isinstance(value, str) else value
+    return value
+
+
+def _ready_steps(value: Any, attempt: str, column: str) -> tuple[str, ...] | None:
+    if not (value := _listed(value)):
+        return None
+    if isinstance(value, list):
+        value = ["\n".join(map(str, step)) if isinstance(step, list) else step for step in value]
+    if not isinstance(value, list) or not all(isinstance(step, str) for step in value):
+        raise CasekitError(f"{column!r} is not a list of texts. If it holds no steps, set data.columns.steps=null")
+    if "".join(value) == attempt:
+        return tuple(value)
+    return (*(step if step.endswith("\n") else step + "\n\n" for step in value[:-1]), value[-1])

@@ -1,0 +1,101 @@
+"""Traces from a Hub dataset or files."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import xxhash
+
+from casekit.errors import CasekitError
+from casekit.traces.columns import find_columns, other_columns
+from casekit.traces.delimiters import closes_without_opening
+from casekit.traces.fields import build_trace, id_of, response_of
+from casekit.traces.rows import Row, load_rows
+from casekit.traces.settings import DataSettings
+from casekit.traces.trace import BadRow, Trace
+from casekit.traces.values import conform
+
+# The rows that decide how a source is read, whatever its limit: a trial on ten rows must read them as the full run will.
+_SAMPLE = 200
+
+
+class TraceSource:
+    """One `Trace` or `BadRow` for each row of a source."""
+
+    def __init__(self, settings: DataSettings) -> None:
+        self.settings = settings
+        limit = settings.limit
+        self._rows = load_rows(settings.model_copy(update={"limit": limit and max(limit, _SAMPLE)}))
+        self._length = min(len(self._rows), limit or len(self._rows))
+        scanned = list(self._rows.scan(range(min(len(self._rows), _SAMPLE))))
+        sample = [row for row in scanned if isinstance(row, dict)]
+        if not sample and isinstance(scanned[0], CasekitError):
+            raise scanned[0]
+        names = self._rows.column_names
+        self._columns = find_columns(names, settings.columns, str(settings.path))
+        self.columns_schema = pa.schema([self._rows.schema.field(name) for name in other_columns(names, self._columns)])
+        self._column_types = {field.name: field.type for field in self.columns_schema}
+        self._opened = self._starts_in_thinking(sample)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Trace | BadRow]:
+        return self._read(range(len(self)))
+
+    def take(self, indices: Iterable[int]) -> list[Trace | BadRow]:
+        return list(self._read([int(index) for index in indices]))
+
+    @property
+    def version(self) -> str:
+        """Changes whenever the traces do."""
+        reading = (self._rows.version, len(self), sorted(self._columns.items()), self._opened)
+        return xxhash.xxh3_128_hexdigest(repr(reading).encode())
+
+    def _read(self, indices: range | list[int]) -> Iterator[Trace | BadRow]:
+        for index, row in zip(indices, self._rows.scan(indices), strict=True):
+            name = self._renamed.get(index) or self._own_id(index, row)
+            if isinstance(row, CasekitError):
+                yield BadRow(name, str(row))
+                continue
+            others = {column: conform(row[column], kind) for column, kind in self._column_types.items()}
+            try:
+                yield build_trace(name, row, self._columns, others, opened=self._opened)
+            except CasekitError as error:
+                yield BadRow(name, f"{self._rows.where(index)}: {error}")
+
+    def _own_id(self, index: int, row: Row | CasekitError) -> str:
+        return (id_of(row, self._columns) if isinstance(row, dict) else None) or str(index)
+
+    @cached_property
+    def _renamed(self) -> dict[int, str]:
+        """New ids for the rows whose own an earlier row has."""
+        renamed: dict[int, str] = {}
+        seen: set[str] = set()
+        for index, row in enumerate(self._rows.scan(range(len(self))) if "id" in self._columns else ()):
+            name = self._own_id(index, row)
+            while name in seen:
+                name = renamed[index] = f"{name}#{index}"
+            seen.add(name)
+        return renamed
+
+    def _starts_in_thinking(self, sample: list[Row]) -> bool:
+        if self.settings.starts_in_thinking is not None:
+            return self.settings.starts_in_thinking
+        return 2 * sum(closes_without_opening(response_of(row, self._columns)) for row in sample) >= len(sample)
+
+
+def read_traces(path: str | Path, **data_keys: Any) -> Iterator[Trace]:
+    """The traces of a Hub id, file, glob or folder. Keyword arguments are the recipe's `data` keys.
+
+    Raises `CasekitError` on reaching a row that holds no trace.
+    """
+    return map(_usable, TraceSource(DataSettings.parse({"path": path, **data_keys}, "data")))
+
+
+def _usable(trace: Trace | BadRow) -> Trace:
+    if isinstance(trace, BadRow):
+        raise CasekitError(trace.reason)
+    return trace

@@ -1,0 +1,67 @@
+"""An Arrow type for untyped values, such as those of JSON, that changes none of them."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+
+# None (only nulls so far), a scalar type, [item shape], {key: shape}, or `object` where values disagree.
+Shape = Any
+
+_SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+_EXACT_IN_FLOAT = 2**53
+# An object with more keys than this is a table keyed by data, and as a struct it would grow with every row.
+_MAX_KEYS = 256
+
+
+class _LongInt:
+    """The shape of integers that a float would round."""
+
+
+def widen(shape: Shape, value: Any) -> Shape:
+    """The narrowest shape that holds the value and all that `shape` held."""
+    kind: type = type(value)
+    if value is None or shape is object:
+        return shape
+    if kind is list and (shape is None or type(shape) is list):
+        item = shape and shape[0]
+        for element in value:
+            item = widen(item, element)
+        return [item]
+    if kind is dict and (shape is None or type(shape) is dict):
+        fields = shape or {}
+        for key, element in value.items():
+            fields[key] = widen(fields.get(key), element)
+        return fields if len(fields) <= _MAX_KEYS else object
+    if kind is int and abs(value) > _EXACT_IN_FLOAT:
+        kind = _LongInt if abs(value) < 2**63 else object
+    if shape is None or shape is kind:
+        return kind
+    for wider in (float, _LongInt):
+        if (shape, kind) in ((int, wider), (wider, int)):
+            return wider
+    return object
+
+
+def arrow_type(shape: Shape) -> pa.DataType:
+    """Values that disagree become text, as do objects that are always empty, which Parquet cannot store."""
+    if type(shape) is list:
+        return pa.list_(arrow_type(shape[0]))
+    if type(shape) is dict:
+        return pa.struct({key: arrow_type(field) for key, field in shape.items()}) if shape else pa.string()
+    if shape is None:
+        return pa.null()
+    return _SCALARS.get(int if shape is _LongInt else shape, pa.string())
+
+
+def conform(value: Any, kind: pa.DataType) -> Any:
+    """The value as a column of that type holds it."""
+    if value is None or isinstance(value, str):
+        return value
+    if pa.types.is_string(kind):
+        return json.dumps(value, ensure_ascii=False)
+    if pa.types.is_list(kind):
+        return [conform(item, kind.value_type) for item in value]
+    if pa.types.is_struct(kind):
+        return {field.name: conform(value.get(field.name), field.type) for field in kind}
+    return value
