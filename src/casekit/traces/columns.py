@@ -2,12 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from statistics import median
+from typing import Any, Literal
 
 from casekit.errors import CasekitError
 from casekit.settings import suggest
 from casekit.traces.settings import TraceField
 
-Columns = dict[TraceField, str]
+Field = TraceField | Literal["input"]
+"""`input` is the second half of an Alpaca `instruction`."""
+Columns = dict[Field, str]
+Sample = Sequence[Mapping[str, Any]]
 
 # In order of preference.
 KNOWN_NAMES: dict[TraceField, tuple[str, ...]] = {
@@ -43,38 +48,41 @@ KNOWN_NAMES: dict[TraceField, tuple[str, ...]] = {
     "system": ("system", "system_prompt"),
 }
 RESPONSE_FIELDS: tuple[TraceField, ...] = ("attempt", "response", "steps", "messages")
+_MODELS = ("deepseek_", "gemini_")
+_LONGEST_BARE_ANSWER = 30
 
 
-def find_columns(names: Sequence[str], given: Mapping[TraceField, str | None], source: str) -> Columns:
+def find_columns(sample: Sample, given: Mapping[TraceField, str | None], source: str) -> Columns:
     """The columns that the user named, and for the other fields those with a known name."""
+    names = list(sample[0])
     for field, name in given.items():
         if name is not None and name not in names:
             raise CasekitError(f"data.columns.{field}: {source} has no column {name!r}. {suggest(name, names)}")
     columns: Columns = {field: name for field, name in given.items() if name is not None}
     free = [name for name in names if name not in columns.values()]
-    settled = set(given)
-    if any(field in columns for field in RESPONSE_FIELDS):
-        # Whatever else looks like a response may be another model's.
-        settled |= {*RESPONSE_FIELDS, "thinking"}
-    for field, partner in (("thinking", "attempt"), ("attempt", "thinking")):
-        if field in columns and partner not in given and (name := _partner(columns[field], partner, free)):
-            columns[partner] = name
-            settled.add(partner)
 
-    def claim(field: TraceField, known: Sequence[str]) -> None:
-        if name := _first(known, free):
+    def claim(field: Field, known: Sequence[str]) -> None:
+        if field not in given and field not in columns and (name := _first(known, free)):
             columns[field] = name
             free.remove(name)
 
-    if not any(
-        field in columns or (field not in settled and _first(KNOWN_NAMES[field], free)) for field in RESPONSE_FIELDS
-    ):
-        # These hold the gold answer, unless nothing else holds a response.
-        claim("response", ("solution", "answer"))
-        settled.add("response")
-    for field, known in KNOWN_NAMES.items():
-        if field not in settled:
+    for field, known in _response_names(columns).items():
+        # `thinking` may be a switch, `steps` a count and `attempt` a sample's number.
+        if field == "attempt" and not _first(KNOWN_NAMES["response"], free):
             claim(field, known)
+        claim(field, [name for name in known if not _only_numbers(sample, _first([name], free))])
+    for field in ("id", "question", "system"):
+        claim(field, KNOWN_NAMES[field])
+    if _plain(columns.get("question", "")) == "instruction":
+        claim("input", ["input"])
+    if not any(field in columns for field in RESPONSE_FIELDS):
+        # These hold the gold answer, unless nothing else holds a response.
+        claim("response", [name for name in ("solution", "answer") if _is_worked(sample, _first([name], free))])
+    claim("gold", KNOWN_NAMES["gold"])
+    unanswered = "thinking" in columns and not any(field in given or field in columns for field in RESPONSE_FIELDS)
+    if unanswered and _plain(columns.get("gold", "")) in ("answer", "final_answer"):
+        # Thinking and a bare answer: that answer is all the write-up there is.
+        columns["response"] = columns["gold"]
 
     for wanted, fields in (("question", ("question", "messages")), ("response", ("thinking", *RESPONSE_FIELDS))):
         if not any(field in columns for field in fields):
@@ -87,8 +95,7 @@ def find_columns(names: Sequence[str], given: Mapping[TraceField, str | None], s
 
 def other_columns(names: Sequence[str], columns: Columns) -> list[str]:
     """Those to carry along. A second copy of the response is not one: after pruning it would be stale."""
-    copies = {*KNOWN_NAMES["messages"]}
-    return [name for name in names if name not in columns.values() and _plain(name) not in copies]
+    return [name for name in names if name not in columns.values() and _plain(name) not in KNOWN_NAMES["messages"]]
 
 
 def _plain(name: str) -> str:
@@ -102,8 +109,37 @@ def _first(known: Sequence[str], names: Sequence[str]) -> str | None:
     return None
 
 
-def _partner(name: str, field: TraceField, free: Sequence[str]) -> str | None:
-    """The same model's other part: `gemini_attempt` for `gemini_thinking_trajectory`."""
-    model = next((model for model in ("gemini_", "deepseek_") if _plain(name).startswith(model)), "")
-    known = [known for known in KNOWN_NAMES[field] if known.startswith(model or field)]
-    return _first(known, free)
+def _response_names(given: Columns) -> dict[TraceField, Sequence[str]]:
+    """Where to look for the parts of the response, so as not to join the parts of two models' responses."""
+    named = [_plain(given[field]) for field in ("thinking", *RESPONSE_FIELDS) if field in given]
+    model = next((model for model in _MODELS for name in named if name.startswith(model)), None)
+    known = {
+        field: [
+            name
+            for name in KNOWN_NAMES[field]
+            if not named or (name.startswith(model) if model else not name.startswith(_MODELS))
+        ]
+        for field in ("thinking", *RESPONSE_FIELDS)
+    }
+    if "attempt" in given:
+        return {"thinking": known["thinking"]}
+    if any(field in given for field in RESPONSE_FIELDS):
+        return {
+            "thinking": [name for name in known["thinking"] if name in ("reasoning_content", "reasoning", "thinking")]
+        }
+    return dict(known)
+
+
+def _values(sample: Sample, name: str | None) -> list[str]:
+    return [str(row[name]) for row in sample if name is not None and row[name] is not None]
+
+
+def _only_numbers(sample: Sample, name: str | None) -> bool:
+    values = _values(sample, name)
+    return bool(values) and all(re.fullmatch(r"(?i)[\d.]+|true|false", value) for value in values)
+
+
+def _is_worked(sample: Sample, name: str | None) -> bool:
+    """Whether the column holds worked solutions rather than bare answers."""
+    values = _values(sample, name)
+    return bool(values) and median(map(len, values)) > _LONGEST_BARE_ANSWER

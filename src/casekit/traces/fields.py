@@ -1,20 +1,31 @@
 """One row's values as the fields of a trace."""
 
+import ast
 import json
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
+
+from pydantic_core import from_json
 
 from casekit.errors import CasekitError
 from casekit.traces.columns import Columns
 from casekit.traces.conversation import is_conversation, turns_by_role
 from casekit.traces.delimiters import split_response
 from casekit.traces.settings import TraceField
+from casekit.traces.steps import split_steps
 from casekit.traces.trace import Trace
 
 Row = Mapping[str, Any]
+
+# A trace of 32,768 tokens has about 100,000 characters and 1,000 steps.
+MAX_CHARACTERS = 2_000_000
+MAX_STEPS = 20_000
+
+_TURNS_AS_TEXT = re.compile(r"""\[\{["'](?:role|content|from)["']:""")
 
 
 def build_trace(name: str, row: Row, columns: Columns, others: dict[str, Any], *, opened: bool) -> Trace:
@@ -30,6 +41,7 @@ def build_trace(name: str, row: Row, columns: Columns, others: dict[str, Any], *
         raise CasekitError("the question is empty. Fill it in, or remove the row.")
     if not (thinking.strip() or attempt.strip()):
         raise CasekitError("the response is empty. Fill it in, or remove the row.")
+    _check_size(question, thinking, attempt, steps)
     gold = _label(row[columns["gold"]]) if "gold" in columns else None
     return Trace(name, question, thinking, attempt, gold, texts.get("system") or None, steps, others)
 
@@ -45,15 +57,29 @@ def response_of(row: Row, columns: Columns) -> str:
     return ""
 
 
+def _check_size(question: str, thinking: str, attempt: str, steps: tuple[str, ...] | None) -> None:
+    if (size := len(question) + len(thinking) + len(attempt)) > MAX_CHARACTERS:
+        raise CasekitError(f"it has {size:,} characters, and the limit is {MAX_CHARACTERS:,}. Shorten or remove it.")
+    # Lines bound the number of steps, and are much cheaper to count.
+    if thinking.count("\n") + attempt.count("\n") + len(steps or ()) + 2 > MAX_STEPS:
+        count = len(split_steps(thinking)) + len(steps or split_steps(attempt))
+        if count > MAX_STEPS:
+            raise CasekitError(f"it has {count:,} steps, and the limit is {MAX_STEPS:,}. Shorten or remove it.")
+
+
 def _texts(row: Row, columns: Columns) -> dict[TraceField, str]:
     texts: dict[TraceField, str] = {}
     messages = []
     for field in ("system", "question", "thinking", "attempt", "response"):
         value = row[columns[field]] if field in columns else None
+        if isinstance(value, str) and (_TURNS_AS_TEXT.match(value) or columns[field] == "thinking_trajectories"):
+            value = _listed(value)
         if is_conversation(value):
             messages += value
         elif value is not None:
             texts[field] = _text(value, columns[field])
+    if "input" in columns and (rest := _label(row[columns["input"]])):
+        texts["question"] = f"{texts['question']}\n\n{rest}" if texts.get("question") else rest
     if "attempt" in texts and "thinking" not in columns:
         texts["response"] = texts.pop("attempt")
     elif "attempt" in texts:
@@ -97,9 +123,15 @@ def _label(value: Any) -> str | None:
 
 
 def _listed(value: Any) -> Any:
-    """CSV can hold a list only as JSON text."""
+    """CSV can hold a list only as text: JSON, or the Python literal that pandas writes."""
+    if not (isinstance(value, str) and value.startswith("[") and len(value) <= 2 * MAX_CHARACTERS):
+        return value
     with suppress(ValueError, RecursionError):
-        return json.loads(value) if isinstance(value, str) else value
+        return from_json(value)
+    # A NumPy array prints without commas, and Python would join its strings into one.
+    if not re.search(r"""(?<!\\)['"]\s+['"]""", value):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(value)
     return value
 
 
@@ -112,4 +144,9 @@ def _ready_steps(value: Any, attempt: str, column: str) -> tuple[str, ...] | Non
         raise CasekitError(f"{column!r} is not a list of texts. If it holds no steps, set data.columns.steps=null")
     if "".join(value) == attempt:
         return tuple(value)
+    if attempt.strip() and "".join(attempt.split()) != "".join("".join(value).split()):
+        raise CasekitError(
+            f"the steps in {column!r} are not the response's text. Set data.columns.steps=null to read the response, "
+            f"or data.columns.steps={column} to read the steps."
+        )
     return (*(step if step.endswith("\n") else step + "\n\n" for step in value[:-1]), value[-1])

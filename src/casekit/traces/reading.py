@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from casekit.traces.settings import DataSettings
 from casekit.traces.trace import BadRow, Trace
 from casekit.traces.values import conform
 
-# The rows that decide how a source is read, whatever its limit: a trial on ten rows must read them as the full run will.
+# The rows that decide how a source is read, whatever its limit: a trial must read them as the full run will.
 _SAMPLE = 200
 
 
@@ -29,13 +30,14 @@ class TraceSource:
         limit = settings.limit
         self._rows = load_rows(settings.model_copy(update={"limit": limit and max(limit, _SAMPLE)}))
         self._length = min(len(self._rows), limit or len(self._rows))
-        scanned = list(self._rows.scan(range(min(len(self._rows), _SAMPLE))))
-        sample = [row for row in scanned if isinstance(row, dict)]
-        if not sample and isinstance(scanned[0], CasekitError):
-            raise scanned[0]
+        sample = list(
+            islice((row for row in self._rows.scan(range(len(self._rows))) if isinstance(row, dict)), _SAMPLE)
+        )
         names = self._rows.column_names
-        self._columns = find_columns(names, settings.columns, str(settings.path))
-        self.columns_schema = pa.schema([self._rows.schema.field(name) for name in other_columns(names, self._columns)])
+        self.columns = find_columns(sample, settings.columns, str(settings.path))
+        """The column that each field is read from."""
+        self.columns_schema = pa.schema([self._rows.schema.field(name) for name in other_columns(names, self.columns)])
+        """The types of `Trace.columns`."""
         self._column_types = {field.name: field.type for field in self.columns_schema}
         self._opened = self._starts_in_thinking(sample)
 
@@ -46,12 +48,15 @@ class TraceSource:
         return self._read(range(len(self)))
 
     def take(self, indices: Iterable[int]) -> list[Trace | BadRow]:
-        return list(self._read([int(index) for index in indices]))
+        wanted = [int(index) for index in indices]
+        if max(wanted, default=0) >= len(self):
+            raise IndexError(f"no row {max(wanted)} among {len(self)}")
+        return list(self._read(wanted))
 
     @property
     def version(self) -> str:
         """Changes whenever the traces do."""
-        reading = (self._rows.version, len(self), sorted(self._columns.items()), self._opened)
+        reading = (self._rows.version, len(self), sorted(self.columns.items()), self._opened)
         return xxhash.xxh3_128_hexdigest(repr(reading).encode())
 
     def _read(self, indices: range | list[int]) -> Iterator[Trace | BadRow]:
@@ -62,19 +67,19 @@ class TraceSource:
                 continue
             others = {column: conform(row[column], kind) for column, kind in self._column_types.items()}
             try:
-                yield build_trace(name, row, self._columns, others, opened=self._opened)
+                yield build_trace(name, row, self.columns, others, opened=self._opened)
             except CasekitError as error:
                 yield BadRow(name, f"{self._rows.where(index)}: {error}")
 
     def _own_id(self, index: int, row: Row | CasekitError) -> str:
-        return (id_of(row, self._columns) if isinstance(row, dict) else None) or str(index)
+        return (id_of(row, self.columns) if isinstance(row, dict) else None) or str(index)
 
     @cached_property
     def _renamed(self) -> dict[int, str]:
         """New ids for the rows whose own an earlier row has."""
         renamed: dict[int, str] = {}
         seen: set[str] = set()
-        for index, row in enumerate(self._rows.scan(range(len(self))) if "id" in self._columns else ()):
+        for index, row in enumerate(self._rows.scan(range(len(self))) if "id" in self.columns else ()):
             name = self._own_id(index, row)
             while name in seen:
                 name = renamed[index] = f"{name}#{index}"
@@ -84,7 +89,7 @@ class TraceSource:
     def _starts_in_thinking(self, sample: list[Row]) -> bool:
         if self.settings.starts_in_thinking is not None:
             return self.settings.starts_in_thinking
-        return 2 * sum(closes_without_opening(response_of(row, self._columns)) for row in sample) >= len(sample)
+        return 2 * sum(closes_without_opening(response_of(row, self.columns)) for row in sample) >= len(sample)
 
 
 def read_traces(path: str | Path, **data_keys: Any) -> Iterator[Trace]:

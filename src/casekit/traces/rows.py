@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any
 
 import pyarrow as pa
@@ -13,18 +13,19 @@ from pydantic_core import from_json
 
 from casekit.errors import CasekitError
 from casekit.traces.settings import SourceSettings
-from casekit.traces.sources import Shard, open_shards
-from casekit.traces.values import Shape, arrow_type, widen
+from casekit.traces.shards import Shard, open_shard
+from casekit.traces.sources import data_files
+from casekit.traces.values import Shape, arrow_type, decode_json, widen, without_json
 
 Row = dict[str, Any]
 
 
 class Rows(ABC):
-    """A memory-mapped table. Every row has every column, with None where the source has no value."""
+    """A table that stays on disk. Every row has every column, with None where the source has no value."""
 
     def __init__(self, shards: Sequence[Shard]) -> None:
         self._shards = shards
-        self._starts = [0, *accumulate(len(shard.table) for shard in shards)]
+        self._starts = [0, *accumulate(shard.length for shard in shards)]
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -35,89 +36,100 @@ class Rows(ABC):
     def take(self, indices: Iterable[int]) -> list[Row]:
         return [_checked(row) for row in self.scan(indices)]
 
-    @abstractmethod
     def scan(self, indices: Iterable[int]) -> Iterator[Row | CasekitError]:
         """The rows, with the error in place of one that cannot be parsed."""
+        empty = dict.fromkeys(self.column_names)
+        return (empty | row if isinstance(row, dict) else row for row in self._parsed(indices))
 
-    @abstractmethod
     def where(self, index: int) -> str:
         """The file and row, for messages."""
+        number = self._shard_of(index)
+        shard, offset = self._shards[number], index - self._starts[number]
+        return f"{shard.name}, {next(shard.read([offset]))['place'] if shard.is_text else f'row {offset + 1}'}"
 
     @property
     @abstractmethod
     def schema(self) -> pa.Schema:
-        """A JSON column of mixed types is `string` here, though rows keep each value as the file has it."""
+        """A column of mixed types is `string` here, though rows keep each value as the file has it."""
 
     @property
     def column_names(self) -> list[str]:
         return list(self.schema.names)
 
-    @cached_property
+    @property
     def version(self) -> str:
         """Changes whenever the content does."""
-        return xxhash.xxh3_128_hexdigest(
-            " ".join(f"{shard.version}:{len(shard.table)}" for shard in self._shards).encode()
-        )
+        return xxhash.xxh3_128_hexdigest(" ".join(shard.cached.name for shard in self._shards).encode())
 
-    def _locate(self, index: int) -> tuple[Shard, int]:
+    @abstractmethod
+    def _parse(self, shard: Shard, stored: Iterator[Row]) -> Iterator[Row | CasekitError]: ...
+
+    def _parsed(self, indices: Iterable[int]) -> Iterator[Row | CasekitError]:
+        for number, run in groupby(map(int, indices), self._shard_of):
+            shard, start = self._shards[number], self._starts[number]
+            yield from self._parse(shard, shard.read(index - start for index in run))
+
+    def _shard_of(self, index: int) -> int:
         if not 0 <= index < len(self):
-            raise IndexError(f"row {index} of {len(self)}")
-        number = bisect_right(self._starts, index) - 1
-        return self._shards[number], index - self._starts[number]
-
-    def _stored(self, index: int) -> Row:
-        shard, offset = self._locate(int(index))
-        return shard.table.fast_slice(offset, 1).to_pylist()[0]
+            raise IndexError(f"no row {index} among {len(self)}")
+        return bisect_right(self._starts, index) - 1
 
 
 class _TypedRows(Rows):
-    """Parquet, Arrow and the Hub, which state their columns' types."""
-
-    def scan(self, indices: Iterable[int]) -> Iterator[Row | CasekitError]:
-        return map(self._stored, indices)
-
-    def where(self, index: int) -> str:
-        shard, offset = self._locate(index)
-        return f"{shard.name}, row {offset + 1}"
+    """Parquet and Arrow, which state their columns' types."""
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return self._shards[0].table.schema.remove_metadata()
+        schemas = [pa.schema({f.name: without_json(f.type) for f in shard.schema}) for shard in self._shards]
+        try:
+            return pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise CasekitError(
+                f"{self._shards[0].name} and the files after it disagree ({error}). Give each column one type."
+            ) from None
+
+    def _parse(self, shard: Shard, stored: Iterator[Row]) -> Iterator[Row | CasekitError]:
+        encoded = {field.name: field.type for field in shard.schema if without_json(field.type) != field.type}
+        return (row | {name: decode_json(row[name], kind) for name, kind in encoded.items()} for row in stored)
 
 
 class _TextRows(Rows):
-    """JSON and CSV, kept as one JSON text a row."""
-
-    def scan(self, indices: Iterable[int]) -> Iterator[Row | CasekitError]:
-        empty = dict.fromkeys(self.column_names)
-        return (empty | row if isinstance(row, dict) else row for row in map(self._parse, indices))
-
-    def where(self, index: int) -> str:
-        return f"{self._locate(index)[0].name}, {self._stored(index)['place']}"
+    """JSON and CSV. Every cell of a CSV file is text, or None where it is empty."""
 
     @cached_property
     def schema(self) -> pa.Schema:
         shapes: dict[str, Shape] = {}
-        for row in map(self._parse, range(len(self))):
+        for row in self._parsed(range(len(self))):
             if isinstance(row, dict):
                 for name, value in row.items():
                     shapes[name] = widen(shapes.get(name), value)
+        if not shapes:
+            _checked(next(self._parsed([0])))
         return pa.schema({name: arrow_type(shape) for name, shape in shapes.items()})
 
-    def _parse(self, index: int) -> Row | CasekitError:
-        try:
-            row = from_json(self._stored(index)["json"])
-        except ValueError as error:
-            return CasekitError(f"{self.where(index)}: not valid JSON ({error}). Mend or remove it.")
-        if not isinstance(row, dict):
-            return CasekitError(f"{self.where(index)}: not a JSON object. Mend or remove it.")
-        return row
+    def _parse(self, shard: Shard, stored: Iterator[Row]) -> Iterator[Row | CasekitError]:
+        for record in stored:
+            try:
+                row = from_json(record["json"].rstrip())
+                fault = None if isinstance(row, dict) else "not a JSON object"
+            except ValueError as error:
+                fault = f"not valid JSON ({str(error).replace('line 1 ', '')})"
+            yield CasekitError(f"{shard.name}, {record['place']}: {fault}. Mend or remove it.") if fault else row
 
 
 def load_rows(source: SourceSettings) -> Rows:
-    shards = open_shards(source)
-    if not any(len(shard.table) for shard in shards):
-        raise CasekitError(f"{source.path} has no rows. Check the path and the split.")
+    """The rows of a Hub dataset, file, glob or folder. No file beyond the limit is opened or downloaded."""
+    shards: list[Shard] = []
+    wanted = source.limit
+    for path, name in data_files(source):
+        shard = open_shard(path, name, wanted)
+        if shards and shard.is_text != shards[0].is_text:
+            raise CasekitError(f"{shards[0].name} and {name} are of different formats. Give files of one format.")
+        shards.append(shard)
+        if wanted is not None and (wanted := wanted - shard.length) == 0:
+            break
+    if not any(shard.length for shard in shards):
+        raise CasekitError(f"{source.path} has no rows. Check that it is the right file and was saved whole.")
     return _TextRows(shards) if shards[0].is_text else _TypedRows(shards)
 
 

@@ -31,6 +31,6 @@ class DataSettings(SourceSettings):
     part: Part = "both"
     """What is judged: `attempt` (the write-up, or a whole response that has no thinking), `thinking` or `both`."""
     columns: dict[TraceField, str | None] = Field(default_factory=dict)
-    """Your column for any of id, question, response, thinking, attempt, steps, messages, gold, system; null for none."""
+    """Your column for id, question, response, thinking, attempt, steps, messages, gold, system; null for none."""
     starts_in_thinking: bool | None = None
     """Whether a response without tags is thinking that never ended, as QwQ's is. By default the first rows decide."""

@@ -1,11 +1,14 @@
 """JSON, JSON Lines and CSV files as records of JSON text.
 
 The loaders of `datasets` guess types from a file's start: "025" becomes 25, "NA" null and "2024-01-02" a timestamp, and
-one broken line fails the file. So these formats are parsed here, and `datasets` only stores the records.
+one broken line fails the file. So these formats are read with the standard library's parsers.
 """
 
 import csv
 import json
+import lzma
+import zipfile
+import zlib
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -28,20 +31,22 @@ def format_suffix(path: Path) -> str:
     return (path.with_suffix("") if infer_compression(path.name) else path).suffix.lower()
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def read_records(path: Path, name: str) -> Iterator[Record]:
     is_csv = format_suffix(path) in CSV_SUFFIXES
+    # A CSV cell keeps the line breaks that it has.
+    text = {"encoding": "utf-8-sig", "newline": "" if is_csv else None}
     try:
-        with fsspec.open(
-            str(path), "rt", compression="infer", encoding="utf-8-sig", newline="" if is_csv else None, expand=False
-        ) as file:
-            yield from _csv_records(file, path) if is_csv else _json_records(file, path)
+        with fsspec.filesystem("file").open(str(path), "rt", compression="infer", **text) as file:
+            yield from _csv_records(file, name) if is_csv else _json_records(file, name)
     except UnicodeDecodeError as error:
-        raise CasekitError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
-    except (OSError, EOFError) as error:
-        raise CasekitError(f"{path} cannot be read ({error}). Check that it is whole and yours to read.") from None
+        raise CasekitError(f"{name} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise CasekitError(
+            f"{name} cannot be read ({error}). Check that it is whole, and what its name says."
+        ) from None
 
 
-def _json_records(file: TextIO, path: Path) -> Iterator[Record]:
+def _json_records(file: TextIO, source: str) -> Iterator[Record]:
     lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
     if (first := next(lines, None)) is None:
         return
@@ -53,13 +58,13 @@ def _json_records(file: TextIO, path: Path) -> Iterator[Record]:
         document = json.loads("\n" * (number - 1) + line + file.read())
     except json.JSONDecodeError as error:
         raise CasekitError(
-            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Give one array of objects, or one object a line."
+            f"{source}, line {error.lineno}: not valid JSON ({error.msg}). Give one array, or one object a line."
         ) from None
     for number, row in enumerate(document if isinstance(document, list) else [document], 1):
         yield f"row {number}", json.dumps(row)
 
 
-def _csv_records(file: TextIO, path: Path) -> Iterator[Record]:
+def _csv_records(file: TextIO, source: str) -> Iterator[Record]:
     csv.field_size_limit(2**31 - 1)
     first = next((line for line in file if line.strip()), "")
     table = csv.reader(chain([first], file), delimiter=max(",;\t|", key=first.count), strict=True)
@@ -68,16 +73,16 @@ def _csv_records(file: TextIO, path: Path) -> Iterator[Record]:
         header = [name.strip() for name in next(table, [])]
         named = [name for name in header if name]
         if len(set(named)) < len(named):
-            raise CasekitError(f"{path} has two columns called {max(named, key=named.count)!r}. Rename one.")
+            raise CasekitError(f"{source} has two columns called {max(named, key=named.count)!r}. Rename one.")
         for number, cells in enumerate(table, 2):
             if not any(cell.strip() for cell in cells):
                 continue
             if len(cells) < len(header) or any(cells[len(header) :]):
                 raise CasekitError(
-                    f"{path}, row {number} has {len(cells)} cells under a header of {len(header)}. "
+                    f"{source}, row {number} has {len(cells)} cells under a header of {len(header)}. "
                     "Put the column names in the first row, and quote cells that hold a separator or a line break."
                 )
             row = {name or f"column_{at + 1}": cells[at] or None for at, name in enumerate(header) if name or cells[at]}
             yield f"row {number}", json.dumps(row)
     except csv.Error as error:
-        raise CasekitError(f"{path}, row {number + 1}: not valid CSV ({error}). Check the quotes there.") from None
+        raise CasekitError(f"{source}, row {number + 1}: not valid CSV ({error}). Check the quotes there.") from None

@@ -1,6 +1,7 @@
-"""An Arrow type for untyped values, such as those of JSON, that changes none of them."""
+"""Between JSON values and Arrow types, without changing a value."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -64,4 +65,28 @@ def conform(value: Any, kind: pa.DataType) -> Any:
         return [conform(item, kind.value_type) for item in value]
     if pa.types.is_struct(kind):
         return {field.name: conform(value.get(field.name), field.type) for field in kind}
+    return value
+
+
+def without_json(kind: pa.DataType) -> pa.DataType:
+    """The type with text for JSON, which is how `datasets` saves a column of mixed types."""
+    if pa.types.is_list(kind):
+        return pa.list_(without_json(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(without_json(field.type)) for field in kind])
+    return pa.string() if isinstance(kind, pa.JsonType) else kind
+
+
+def decode_json(value: Any, kind: pa.DataType) -> Any:
+    """The value with the JSON texts in it parsed."""
+    if value is None:
+        return None
+    if pa.types.is_list(kind):
+        return [decode_json(item, kind.value_type) for item in value]
+    if pa.types.is_struct(kind):
+        return {field.name: decode_json(value[field.name], field.type) for field in kind}
+    if isinstance(kind, pa.JsonType):
+        # `datasets` stores a string such as "025" without its quotes.
+        with suppress(ValueError):
+            return json.loads(value)
     return value
