@@ -132,6 +132,16 @@ class TrainSettings(Settings):
         """The SFTConfig keys that are not declared here."""
         return dict(self.model_extra or {})
 
+    @property
+    def model_arguments(self) -> dict[str, Any]:
+        """For `from_pretrained`."""
+        return self.passed_through.get("model_init_kwargs") or {}
+
+    @property
+    def recomputes_activations(self) -> bool:
+        keys = self.passed_through
+        return keys.get("activation_checkpointing", keys.get("gradient_checkpointing")) is not False
+
     @model_validator(mode="before")
     @classmethod
     def _check_trl_keys(cls, values: Any) -> Any:
@@ -163,6 +173,10 @@ class TrainSettings(Settings):
         for key, (allowed, reason) in _RESTRICTED.items():
             if key in given and given[key] not in allowed:
                 raise ValueError(f"{key} cannot be {'changed' if allowed else 'set'} here. {reason}.")
+        if not isinstance(self.model_arguments, dict):
+            raise ValueError("model_init_kwargs is a section of keys, as in train.model_init_kwargs.dtype=bfloat16.")
+        if self.max_steps == 0 or given.get("gradient_accumulation_steps", 1) < 1:
+            raise ValueError("there would be no step to take. To evaluate a model as it is, set train=null.")
         reporters = given.get("report_to")
         if any(name in ("wandb", "all") for name in (reporters if isinstance(reporters, list) else [reporters])):
             raise ValueError("report_to cannot turn on W&B. Add a `wandb` section, or pass wandb.project=NAME.")

@@ -1,0 +1,104 @@
+"""One training run, from checked rows to a saved model."""
+
+import logging
+import secrets
+import shutil
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from casekit.progress import progress
+from casekit.runs.files import read_json, write_json
+from casekit.runs.folder import Trial
+from casekit.runs.settings import WandbSettings
+from casekit.runs.tracking import tracked
+from casekit.traces.reading import TraceSource
+from casekit.train.check import describe
+from casekit.train.checkpoints import Checkpoints
+from casekit.train.reporting import STEP, Reporter
+from casekit.train.saving import save
+from casekit.train.settings import TrainSettings
+from casekit.train.student import Student
+from casekit.train.template import with_default_system
+from casekit.train.trainer import GlobalBatchTrainer, launched_layout, sft_config
+from casekit.train.training_set import build_training_set
+
+logger = logging.getLogger(__name__)
+
+
+def fit(
+    settings: TrainSettings, source: TraceSource, trial: Trial, wandb: WandbSettings | None, fingerprint: str
+) -> dict[str, Any]:
+    """Returns the record that is saved with the model."""
+    # Under the fingerprint, so that a run with other data or settings neither finds these checkpoints nor harms them.
+    folder = trial.folder / "checkpoints" / fingerprint[:16]
+    layout = launched_layout(settings)
+    arguments = sft_config(settings, layout, trial.seed, folder)
+    is_main = arguments.process_index == 0
+
+    student = Student(settings)
+    traces = progress("Tokenising", "rows", len(source), source) if is_main else source
+    rows = build_training_set(traces, student, settings.overlong)
+    if rows.shared_system:
+        student.tokenizer.chat_template = with_default_system(student.tokenizer.chat_template, rows.shared_system)
+    check = describe(rows, student, layout)
+    if is_main:
+        _announce(check)
+    record = {
+        "fingerprint": fingerprint,
+        "dataset_fingerprint": source.version,
+        "settings": settings.model_dump(mode="json"),
+        "seed": trial.seed,
+        "processes": arguments.world_size,
+        # The record travels with the model, and the rows may be private.
+        "check": {key: value for key, value in check.items() if key not in ("example", "warnings")},
+    }
+
+    config = {
+        "train": record["settings"],
+        **{key: record[key] for key in ("dataset_fingerprint", "processes", "check")},
+    }
+    wandb = wandb if is_main else None
+    run_id = _run_id(folder) if wandb else None
+    with tracked(wandb, trial, "train", config, run_id, x_axis=STEP) as log, closing(Reporter(log)) as reporter:
+        trainer = GlobalBatchTrainer(student, arguments, rows.to_dataset(), layout)
+        checkpoints = Checkpoints(folder, trainer.is_fsdp_enabled, keep="save_total_limit" in settings.passed_through)
+        trainer.add_callback(reporter)
+        trainer.add_callback(checkpoints)
+        resumed = checkpoints.latest()
+        if resumed and is_main:
+            logger.info("Resuming from %s", resumed)
+        trainer.train(resume_from_checkpoint=resumed and str(resumed))
+
+        record |= {
+            "steps": trainer.state.global_step,
+            "resumed_from": resumed and resumed.name,
+            "losses": [
+                {"step": row["step"], "loss": row["loss"]} for row in trainer.state.log_history if "loss" in row
+            ],
+            "left_out": {row.id: row.reason for row in rows.unusable},
+            "overlong": rows.overlong,
+        }
+        save(trainer, student, trial, record)
+    if is_main and not checkpoints.keep:
+        shutil.rmtree(folder.parent, ignore_errors=True)
+    trainer.accelerator.wait_for_everyone()
+    return record
+
+
+def _announce(check: dict[str, Any]) -> None:
+    logger.info(
+        "Training %(student)s on %(rows)d rows, %(global_batch_size)d a step; %(trained_tokens)d of %(tokens)d tokens "
+        "are in the loss. One row, with those tokens in ⟦⟧:\n%(example)s",
+        check,
+    )
+    for warning in check["warnings"]:
+        logger.warning(warning)
+
+
+def _run_id(checkpoints: Path) -> str:
+    """Kept with the checkpoints, so that a resumed run goes on drawing the same W&B curves."""
+    path = checkpoints / "wandb.json"
+    if not path.exists():
+        write_json(path, {"id": secrets.token_hex(8)})
+    return str(read_json(path)["id"])
