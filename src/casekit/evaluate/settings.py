@@ -48,6 +48,10 @@ class FrsSettings(Settings):
     max_tokens: PositiveInt = 1024
     """The most tokens in the judge's reply."""
 
+    @property
+    def percents(self) -> list[int]:
+        return sorted({self.top_percent, *self.curve})
+
 
 class EvaluateSettings(EngineSettings):
     model: Location | None = None
@@ -76,6 +80,8 @@ class EvaluateSettings(EngineSettings):
     """Budget forcing: end the thinking after this many tokens, and ask for the final answer."""
     waits: NonNegativeInt = 0
     """Budget forcing: this many times, put "Wait" in place of the thinking's end."""
+    thinking_format: Literal["think", "s1"] | None = None
+    """Budget forcing: the thinking's delimiters; by default those of the model's training or template."""
     case: bool = True
     """Judge every step of every response. With false and no `frs`, only accuracy is measured and no judge is loaded."""
     part: Part = "both"
@@ -84,6 +90,10 @@ class EvaluateSettings(EngineSettings):
     """The CaSE judge of evaluation; by default `judge`."""
     frs: Annotated[FrsSettings | None, BeforeValidator(_as_section)] = None
     """The Filtered Reasoning Score: true, or its keys."""
+
+    @property
+    def needs_probabilities(self) -> bool:
+        return self.frs is not None and self.frs.confidence == "probability"
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -99,6 +109,6 @@ class EvaluateSettings(EngineSettings):
             raise ValueError("`waits` needs a cap on the thinking that it extends. Set `thinking_budget`.")
         if self.thinking_budget and self.thinking is False:
             raise ValueError("thinking_budget has nothing to cap with thinking=false. Remove one of them.")
-        if self.frs and self.frs.confidence == "self_consistency" and self.samples == 1:
-            raise ValueError("self-consistency compares the samples of a question. Set `samples`, such as 16.")
+        if self.frs and self.samples == 1 and (self.frs.confidence == "self_consistency" or self.frs.selection_gain):
+            raise ValueError("self-consistency and selection gain compare samples. Set `samples`, such as 16.")
         return self

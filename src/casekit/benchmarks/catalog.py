@@ -1,0 +1,108 @@
+"""The benchmarks by name, and loading one from the Hub or a file."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from casekit.benchmarks.questions import Question, is_gpqa, question_reader
+from casekit.errors import CasekitError
+from casekit.settings import suggest
+from casekit.traces.rows import Rows, load_rows
+from casekit.traces.settings import SourceSettings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class HubBenchmark:
+    path: str
+    splits: tuple[str, ...]
+    subset: str | None = None
+    gated: bool = False
+
+
+BENCHMARKS = {
+    "math500": HubBenchmark("HuggingFaceH4/MATH-500", ("test",)),
+    "aime24": HubBenchmark("HuggingFaceH4/aime_2024", ("train",)),
+    "aime25": HubBenchmark("yentinglin/aime_2025", ("train",)),
+    # Diamond only: s1's training data holds other GPQA questions.
+    "gpqa": HubBenchmark("Idavidrein/gpqa", ("train",), "gpqa_diamond", gated=True),
+    "gsm8k": HubBenchmark("openai/gsm8k", ("test",), "main"),
+    # All 1,000 problems are a test set, though this copy divides them.
+    "svamp": HubBenchmark("ChilleD/SVAMP", ("test", "train")),
+    "aqua": HubBenchmark("deepmind/aqua_rat", ("test",), "raw"),
+    "commonsenseqa": HubBenchmark("tau/commonsense_qa", ("validation",)),
+}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    questions: list[Question]
+    gated: bool
+    """Its authors ask that its text not be spread."""
+
+
+def name_files(entries: Sequence[str]) -> dict[str, str | None]:
+    """Each entry's name and file, from NAME, FILE or NAME=FILE. A benchmark on the Hub has no file."""
+    hub_ids = {benchmark.path: name for name, benchmark in BENCHMARKS.items()}
+    named: dict[str, str | None] = {}
+    for entry in entries:
+        if entry in BENCHMARKS or entry in hub_ids:
+            name, file = hub_ids.get(entry, entry), None
+        elif both := re.fullmatch(r"([\w.-]+)=(.+)", entry):
+            name, file = both[1], str(Path(both[2]).expanduser())
+        else:
+            name, file = Path(entry).name.partition(".")[0], str(Path(entry).expanduser())
+        if file and not Path(file).exists() and "*" not in file:
+            hint = "Check the path." if Path(file).suffix else suggest(entry, BENCHMARKS)
+            raise CasekitError(f"{file!r} is neither a file nor the name of a benchmark. {hint}")
+        if name in named:
+            raise CasekitError(f"Two benchmarks are named {name!r}. Give one another name, as NAME=FILE.")
+        named[name] = file
+    return named
+
+
+def is_gated(name: str) -> bool:
+    return any(benchmark.gated and known in name.lower() for known, benchmark in BENCHMARKS.items())
+
+
+def load_benchmarks(entries: Sequence[str], limit: int | None = None) -> list[Benchmark]:
+    return [_load(name, file, limit) for name, file in name_files(entries).items()]
+
+
+def _load(name: str, file: str | None, limit: int | None) -> Benchmark:
+    tables = [load_rows(SourceSettings(path=file, limit=limit))] if file else _from_hub(name, limit)
+    questions: dict[str, Question] = {}
+    for rows in tables:
+        read = question_reader(rows.column_names, file or name)
+        for index, row in enumerate(rows):
+            try:
+                question = read(row)
+            except CasekitError as error:
+                raise CasekitError(f"{rows.where(index)}: {error}") from None
+            earlier = questions.setdefault(question.id, question)
+            if earlier != question:
+                raise CasekitError(
+                    f"{rows.where(index)}: an earlier row has this question with another answer. Mend one."
+                )
+            if earlier is not question:
+                logger.warning("%s repeats an earlier question, which is asked once.", rows.where(index))
+    return Benchmark(name, list(questions.values())[:limit], is_gated(name) or is_gpqa(tables[0].column_names))
+
+
+def _from_hub(name: str, limit: int | None) -> list[Rows]:
+    hub = BENCHMARKS[name]
+    try:
+        return [load_rows(SourceSettings(path=hub.path, name=hub.subset, split=s, limit=limit)) for s in hub.splits]
+    except CasekitError as error:
+        gate = (
+            f"{name} is gated: accept its terms at https://huggingface.co/datasets/{hub.path}, "
+            "then run `hf auth login` or set HF_TOKEN.\n"
+        )
+        raise CasekitError(
+            f"Cannot load the benchmark {name}: {error}\n{gate if hub.gated else ''}"
+            f"To use a local copy, write evaluate.benchmarks={name}=FILE"
+        ) from error

@@ -1,0 +1,68 @@
+"""Whether two answers have the same value. Numbers and words are compared here, and the rest by Math-Verify."""
+
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+from casekit.benchmarks.notation import normalise, readings
+from casekit.benchmarks.time_limit import verify_in_time
+
+# No answer is longer, and tidying one takes more than linear time.
+_LONGEST = 2000
+
+_DECIMAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)")
+_RATIO = re.compile(r"(-?)(?:\\frac\{(-?\d+)\}\{(\d*[1-9]\d*)\}|(\d+)/(\d*[1-9]\d*))")
+_WORDS = re.compile(r"(?=.*[a-zA-Z]{3})[a-zA-Z' ]+")
+_IN_BASE = re.compile(r"\(?([\dA-F]+)\)?_\{?(\d+|[a-z]{3,})\}?")
+_SINGLE_LETTER_UNIT = re.compile(r"(?<=[\d}]) [mgshlLNJKVW](?:\^\d)?$")
+
+
+@lru_cache(maxsize=2**16)
+def same_answer(answer: str, gold: str) -> bool | None:
+    """None where the comparison ran out of time."""
+    if max(len(answer), len(gold)) > _LONGEST:
+        return answer == gold
+    answer, gold = normalise(answer), normalise(gold)
+    if not re.search(r"(?<![\\a-zA-Z])[a-zA-Z]", gold):
+        # "5 m" is five metres only where the gold has no variable.
+        answer = _SINGLE_LETTER_UNIT.sub("", answer)
+    verdicts = [_same(one, other) for one in readings(answer) for other in readings(gold)]
+    return True if any(verdicts) else None if None in verdicts else False
+
+
+def _same(answer: str, gold: str) -> bool | None:
+    if not answer or not gold:
+        return False
+    if answer == gold:
+        return True
+    if _WORDS.fullmatch(gold) and _WORDS.fullmatch(answer):
+        # As products of letters, "east" and "seat" would be equal.
+        return _words(answer) == _words(gold)
+    in_base, gold_in_base = _IN_BASE.fullmatch(answer), _IN_BASE.fullmatch(gold)
+    if in_base and gold_in_base and in_base[2].isdigit() and gold_in_base[2].isdigit():
+        return in_base.groups() == gold_in_base.groups()
+    if in_base or gold_in_base:
+        # The question names the base, so the digits alone answer it.
+        return (in_base[1] if in_base else answer) == (gold_in_base[1] if gold_in_base else gold)
+    if (value := _rational(answer)) is not None and (gold_value := _rational(gold)) is not None:
+        rounded = "." in answer or "." in gold
+        return value == gold_value or (rounded and _close(value, gold_value))
+    return verify_in_time(answer, gold)
+
+
+def _words(text: str) -> list[str]:
+    words = text.lower().split()
+    return words[1:] if words[0] in ("a", "an", "the") else words
+
+
+def _rational(text: str) -> Fraction | None:
+    if _DECIMAL.fullmatch(text):
+        return Fraction(text)
+    if ratio := _RATIO.fullmatch(text):
+        return Fraction(int(ratio[2] or ratio[4]), int(ratio[3] or ratio[5])) * (-1 if ratio[1] else 1)
+    return None
+
+
+def _close(value: Fraction, gold: Fraction) -> bool:
+    """Math-Verify's six decimal places, and three significant figures so that not all tiny numbers are equal."""
+    return round(value, 6) == round(gold, 6) and abs(value - gold) * 1000 <= abs(gold)

@@ -1,0 +1,87 @@
+"""Grading a response against its gold answer."""
+
+import logging
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import Literal
+
+from casekit.benchmarks.answers import Answer, boxes, find_answer
+from casekit.benchmarks.choices import find_choice
+from casekit.benchmarks.equivalence import same_answer
+from casekit.errors import CasekitError
+from casekit.traces.delimiters import split_response
+
+logger = logging.getLogger(__name__)
+
+VERSION = 1
+"""Raise it with any change that moves grades, so that stored results are graded again."""
+
+Outcome = Literal["right", "wrong", "cut_off", "unparseable"]
+Gold = str | int | float | Decimal | Fraction
+
+_LETTER = re.compile(r"\$?(?:\\text(?:bf)?\{)? ?\(?([A-J])\)? ?\}?\$?")
+
+
+@dataclass(frozen=True)
+class Grade:
+    outcome: Outcome
+    answer: str | None = None
+    """What the response gave as its answer."""
+
+    @property
+    def correct(self) -> bool:
+        return self.outcome == "right"
+
+    def __bool__(self) -> bool:
+        return self.correct
+
+
+def grade(response: str | None, gold: Gold, *, choices: Sequence[str] | None = None, cut_off: bool = False) -> Grade:
+    """Whether the text after the thinking gives the gold answer: a number, LaTeX, a word, or an option's letter.
+
+    `choices` are the options' texts, so that an option may be named by its text. `cut_off` says that generation ran
+    out of tokens, so that only an answer marked as such counts, and not the last number of an unfinished sum.
+    """
+    parts = split_response(response or "")
+    return grade_attempt(parts.attempt, gold_answer(gold), choices, cut_off or not parts.finished)
+
+
+def gold_answer(gold: Gold | None) -> str:
+    """The bare answer, also of a worked solution that ends in `#### 18` or has a box."""
+    if gold is None or not str(gold).strip() or (isinstance(gold, float) and math.isnan(gold)):
+        raise CasekitError("There is no gold answer to grade against. Give one, or leave the question out.")
+    text = format(Decimal(str(gold)).normalize(), "f") if isinstance(gold, float) else str(gold).strip()
+    if boxes(text) and (answer := find_answer(text)):
+        return answer.text
+    return text.rpartition("####")[2].strip() or text
+
+
+def grade_attempt(attempt: str, gold: str, choices: Sequence[str] | None, cut_off: bool) -> Grade:
+    """`grade`, for a response whose thinking is already set aside."""
+    nothing = Grade("cut_off" if cut_off else "unparseable")
+    if cut_off and not boxes(attempt):
+        # The last line may have lost its end: "The answer is 12" of 125.
+        attempt = attempt.rpartition("\n")[0]
+    if letter := _LETTER.fullmatch(gold):
+        choice = find_choice(attempt, choices, marked_only=cut_off)
+        return Grade("right" if choice == letter[1] else "wrong", choice) if choice else nothing
+    answer = find_answer(attempt)
+    if answer is None or (cut_off and not answer.marked):
+        return nothing
+    verdict = _matches(answer, gold)
+    if verdict is None:
+        logger.warning("An answer could not be compared within the time limit, and counts as unparseable.")
+        return Grade("unparseable")
+    return Grade("right" if verdict else "wrong", answer.text)
+
+
+def _matches(answer: Answer, gold: str) -> bool | None:
+    verdict = same_answer(answer.text, gold)
+    if verdict is False and len(answer.parts) > 1:
+        # One value in two forms is no hedge.
+        return all(same_answer(part, gold) for part in answer.parts)
+    return verdict

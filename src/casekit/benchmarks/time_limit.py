@@ -1,0 +1,86 @@
+"""Runs Math-Verify in processes that the kernel ends when a comparison takes too long.
+
+Math-Verify's own limit is a Python signal handler, which needs the main thread and cannot interrupt one long
+operation such as a tower of powers. The processes are plain subprocesses, as `multiprocessing` would run the
+caller's script again.
+"""
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+SECONDS = 5.0
+"""Of processor time, so that a busy machine gives the same grades."""
+
+_MOST_PROCESSES = min(8, os.cpu_count() or 1)
+
+
+class _Verifier:
+    def __init__(self) -> None:
+        command = [sys.executable, "-P", str(Path(__file__).with_name("verifier.py"))]
+        # A session of its own keeps Ctrl-C from it; it ends when its input does.
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+        )
+        if self._reply() != "ready":
+            self.close()
+            raise RuntimeError("Math-Verify did not start. Its error is above.")
+
+    def verify(self, answer: str, gold: str) -> bool | None:
+        print(json.dumps([answer, gold, SECONDS]), file=self.process.stdin, flush=True)
+        return {"True": True, "False": False, "": None}[self._reply()]
+
+    def _reply(self) -> str:
+        assert self.process.stdout
+        return str(self.process.stdout.readline().strip())
+
+    def close(self) -> None:
+        self.process.kill()
+        with suppress(BrokenPipeError):
+            self.process.communicate()
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.idle: list[_Verifier] = []
+        self.slots = threading.Semaphore(_MOST_PROCESSES)
+
+    def verify(self, answer: str, gold: str) -> bool | None:
+        with self.slots:
+            try:
+                verifier = self.idle.pop()
+            except IndexError:
+                verifier = _Verifier()
+            verdict = None
+            try:
+                verdict = verifier.verify(answer, gold)
+            finally:
+                # After an interrupt its reply would go to the next caller.
+                if verdict is None:
+                    verifier.close()
+                else:
+                    self.idle.append(verifier)
+            return verdict
+
+    def close(self) -> None:
+        while self.idle:
+            self.idle.pop().close()
+
+
+_POOL = _Pool()
+atexit.register(_POOL.close)
+# A forked child, such as a worker of `datasets.map`, must not share its parent's pipes.
+os.register_at_fork(after_in_child=_POOL.forget)
+
+
+def verify_in_time(answer: str, gold: str) -> bool | None:
+    """Math-Verify's verdict on two LaTeX expressions, or None if it ran out of time."""
+    return _POOL.verify(answer, gold)

@@ -1,0 +1,89 @@
+"""The record of one response, from which every figure is worked out."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+
+from casekit.benchmarks.grading import Outcome
+from casekit.benchmarks.questions import Question
+from casekit.runs.files import fingerprint, read_table, write_table
+
+_TEXTS = ("question", "choices", "gold", "thinking", "attempt")
+
+
+@dataclass
+class Sample:
+    benchmark: str
+    seed: int
+    question_id: str
+    number: int
+    """Among the responses to its question."""
+
+    question: str = ""
+    choices: list[str] | None = None
+    gold: str = ""
+    thinking: str = ""
+    attempt: str = ""
+    truncated: bool = False
+    """It ran out of tokens, or its thinking never ended."""
+    characters: int = 0
+    tokens: int | None = None
+    confidence: float | None = None
+
+    outcome: Outcome = "unparseable"
+    answer: str | None = None
+    vote: int | None = None
+    """Shared by the responses to a question whose answers have the same value."""
+
+    steps: int | None = None
+    steps_without_verdict: int = 0
+    passing_steps: dict[str, int] | None = None
+    """For each aspect of CaSE."""
+
+    ratings: list[int] | None = None
+    """Faithfulness, coherence, utility and factuality, where the rubric judge was asked and answered."""
+    rubric_failure: str | None = None
+
+    @classmethod
+    def of(
+        cls, benchmark: str, seed: int, question: Question, number: int, thinking: str, attempt: str, truncated: bool
+    ) -> Self:
+        choices = list(question.choices) if question.choices else None
+        texts = (question.text, choices, question.gold, thinking, attempt)
+        return cls(benchmark, seed, question.id, number, *texts, truncated, len(thinking) + len(attempt))
+
+    @property
+    def correct(self) -> bool:
+        return self.outcome == "right"
+
+    def lot(self, purpose: str) -> str:
+        """A random place in an order, the same whatever the order of rows or the number of processes."""
+        return fingerprint([purpose, self.seed, self.question_id, self.number])
+
+
+def by_question(samples: Iterable[Sample]) -> list[list[Sample]]:
+    """The responses to each question of each benchmark, under each seed."""
+    groups: dict[tuple[str, int, str], list[Sample]] = {}
+    for sample in samples:
+        groups.setdefault((sample.benchmark, sample.seed, sample.question_id), []).append(sample)
+    return list(groups.values())
+
+
+def by_benchmark(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    groups: dict[str, list[Sample]] = {}
+    for sample in samples:
+        groups.setdefault(sample.benchmark, []).append(sample)
+    return groups
+
+
+def write_samples(path: Path, samples: Sequence[Sample]) -> None:
+    write_table(path, pa.Table.from_pylist([vars(sample) for sample in samples]))
+
+
+def read_samples(path: Path) -> list[Sample]:
+    """Without their texts, which no figure needs."""
+    columns = [field.name for field in fields(Sample) if field.name not in _TEXTS]
+    return [Sample(**row) for row in read_table(path, columns).to_pylist()]
