@@ -5,7 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from casekit.engines.tree import Labels, Span
+import numpy as np
+from numpy.typing import NDArray
+
+from casekit.engines.tree import Branch, Labels, PromptTree, Span
+from casekit.errors import CasekitError
 from casekit.traces.tokens import ChatTokenizer, Message
 
 
@@ -18,6 +22,18 @@ class Failure:
 
 LogOdds = list[list[float | Failure]]
 """log P(Yes) - log P(No), for each branch of a span and each leaf of the branch."""
+
+
+@dataclass(frozen=True)
+class States:
+    """Hidden states of a span's steps, after each of the layers asked for."""
+
+    probes: NDArray[np.float32]
+    """[branch, leaf, layer, width], at the last token of the leaf."""
+    steps: NDArray[np.float32]
+    """[branch, layer, width], the mean over the step's tokens in the trunk."""
+    before: NDArray[np.float32]
+    """[branch, layer, width], the mean over the trunk between the rubric and the step."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +76,8 @@ class Engine(ABC):
 
     tokens_computed = 0
     """Prompt tokens that went through the model for verdicts, less those that a cache supplied."""
+    can_prefill = True
+    """Whether `Prompt.prefill` works."""
 
     @property
     @abstractmethod
@@ -75,9 +93,23 @@ class Engine(ABC):
     def context(self) -> int:
         """The most tokens in a prompt and its reply."""
 
+    @property
+    @abstractmethod
+    def batch_tokens(self) -> int:
+        """About how many new tokens a call for verdicts should bring."""
+
     @abstractmethod
     def label_log_odds(self, spans: Sequence[Span], labels: Labels) -> list[LogOdds]:
         """The verdicts of each span, in order."""
+
+    def prompt_log_odds(self, prompts: Sequence[list[int]], labels: Labels) -> list[float | Failure]:
+        """The verdict that follows each of these unrelated prompts."""
+        trees = [PromptTree(prompt[:-1], [Branch(len(prompt) - 1, (), ((prompt[-1],),))]) for prompt in prompts]
+        return [odds[0][0] for odds in self.label_log_odds([Span.whole(tree) for tree in trees], labels)]
+
+    def states(self, spans: Sequence[Span], layers: Sequence[int]) -> list[States]:
+        """The states of each span, from no more of the model than these layers (counted from 1) need."""
+        raise CasekitError("Fitted judges need hidden states, which this engine cannot give. Set engine=transformers.")
 
     @abstractmethod
     def generate(self, prompts: Sequence[Prompt], sampling: Sampling) -> Iterator[tuple[int, Generation | Failure]]:
@@ -86,6 +118,9 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None:
         """Free the weights. A later request loads them again."""
+
+    def count_tokens(self, text: str) -> int:
+        return len(self.chat.encode(text))
 
     def prompt_tokens(self, prompt: Prompt) -> list[int]:
         arguments = {} if prompt.thinking is None else {"enable_thinking": prompt.thinking}

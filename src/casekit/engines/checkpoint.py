@@ -61,6 +61,11 @@ class Checkpoint:
             return int(context)
         raise CasekitError(f"{self.name} does not state how many tokens it can read. Set `context`.")
 
+    def dtype(self, wanted: str) -> str:
+        """The name of the precision to use. It does not depend on the machine, so neither does a score's key."""
+        own = self.config.dtype or self.config.get_text_config().dtype or "float32"
+        return str(own).removeprefix("torch.") if wanted == "auto" else wanted
+
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
         try:

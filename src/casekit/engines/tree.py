@@ -17,6 +17,8 @@ class Branch:
     stem: tuple[int, ...]
     leaves: tuple[tuple[int, ...], ...]
     """One for each aspect, none empty."""
+    since: int = 0
+    """Where in the trunk its step begins."""
 
     @property
     def tokens(self) -> int:
@@ -44,7 +46,7 @@ class PromptTree:
 
 @dataclass(frozen=True)
 class Span:
-    """The branches of a tree that are wanted now. A later span of the same tree starts where this one stops."""
+    """The branches of a tree that are wanted now. Reading is cheapest if a tree's spans come in order."""
 
     tree: PromptTree
     start: int
@@ -61,7 +63,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Labels:
-    """The token ids of each spelling of the two verdicts."""
+    """The token ids of the two verdicts."""
 
-    yes: tuple[int, ...]
-    no: tuple[int, ...]
+    yes: int
+    no: int

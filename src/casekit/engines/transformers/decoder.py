@@ -1,0 +1,160 @@
+"""A forward pass over blocks of several trees at once, for the Llama family of architectures."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from casekit.engines.transformers.attention import Sight, attend
+from casekit.engines.transformers.blocks import Block
+from casekit.engines.transformers.projection import project
+
+_ARCHITECTURES = {"llama", "mistral", "qwen2", "qwen3", "phi3", "gemma3_text"}
+
+KeyValues = list[Tensor]
+"""For each layer, [keys or values, key head, position, width]."""
+
+
+@dataclass(frozen=True)
+class Regime:
+    """Pins a rotary scheme that switches on the highest position in a pass to one side of its switch."""
+
+    reaches: int = 0
+    below: int | None = None
+
+
+def supports(model: PreTrainedModel) -> bool:
+    """Whether `Decoder` computes the same function as this model's own code."""
+    return (
+        model.config.get_text_config().model_type in _ARCHITECTURES
+        and type(model).__module__.startswith("transformers.models.")
+        and not getattr(model.config, "quantization_config", None)
+        and not getattr(model, "peft_config", None)
+    )
+
+
+class Layer:
+    """One decoder layer in two halves, so that the second can run on fewer rows than the first."""
+
+    def __init__(self, source: Any, config: Any, int8: bool) -> None:
+        attention, mlp = source.self_attn, source.mlp
+        self.device = attention.o_proj.weight.device
+        self.heads, self.key_heads, self.width = (
+            config.num_attention_heads,
+            config.num_key_value_heads,
+            attention.head_dim,
+        )
+        self.scale = attention.scaling
+        self.kind = getattr(attention, "layer_type", None) if config.model_type == "gemma3_text" else None
+        windowed_throughout = config.model_type in ("mistral", "phi3")
+        self.window = config.sliding_window if windowed_throughout else getattr(attention, "sliding_window", None)
+
+        fused = config.model_type == "phi3"
+        self.qkv = project(
+            [attention.qkv_proj] if fused else [attention.q_proj, attention.k_proj, attention.v_proj], int8
+        )
+        self.out = project([attention.o_proj], int8)
+        self.gate_up = project([mlp.gate_up_proj] if fused else [mlp.gate_proj, mlp.up_proj], int8)
+        # Its input has a few huge channels, which one int8 scale per token would let swamp the rest.
+        self.down = project([mlp.down_proj])
+        self.activation = mlp.activation_fn if fused else mlp.act_fn
+
+        self.before_attention = source.input_layernorm
+        self.query_norm, self.key_norm = getattr(attention, "q_norm", None), getattr(attention, "k_norm", None)
+        sandwiched = hasattr(source, "pre_feedforward_layernorm")
+        self.after_attention = source.post_attention_layernorm if sandwiched else _unchanged
+        self.before_mlp = source.pre_feedforward_layernorm if sandwiched else source.post_attention_layernorm
+        self.after_mlp = source.post_feedforward_layernorm if sandwiched else _unchanged
+
+    def queries_and_key_values(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+        """[key head, group, row, width] and [keys or values, key head, row, width]."""
+        heads = self.qkv(self.before_attention(hidden)).view(len(hidden), -1, self.width)
+        queries, keys = heads[:, : self.heads], heads[:, self.heads : -self.key_heads]
+        if self.query_norm is not None and self.key_norm is not None:
+            queries.copy_(self.query_norm(queries))
+            keys.copy_(self.key_norm(keys))
+        _rotate(heads[:, : -self.key_heads], cos, sin)
+        return (
+            queries.unflatten(1, (self.key_heads, -1)).permute(1, 2, 0, 3),
+            heads[:, self.heads :].unflatten(1, (2, self.key_heads)).permute(1, 2, 0, 3),
+        )
+
+    def finish(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        hidden = self.after_attention(self.out(attended)).add_(hidden)
+        gate, up = self.gate_up(self.before_mlp(hidden)).chunk(2, -1)
+        return self.after_mlp(self.down(self.activation(gate).mul_(up))).add_(hidden)
+
+
+def _unchanged(hidden: Tensor) -> Tensor:
+    return hidden
+
+
+def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:
+    """Rotary embedding, in place. cos and sin are [row, 1, half of the rotated width]."""
+    half = cos.shape[-1]
+    low, high = heads[..., :half], heads[..., half : 2 * half]
+    turned = low * sin
+    low.mul_(cos).addcmul_(high, sin, value=-1)
+    high.mul_(cos).add_(turned)
+
+
+class Decoder:
+    def __init__(self, model: PreTrainedModel, int8: bool = False) -> None:
+        body = model.get_decoder()
+        self.config = body.config
+        self.embed, self.rotary = body.embed_tokens, body.rotary_emb
+        self.final_norm: Callable[[Tensor], Tensor] = body.norm
+        self.layers = [Layer(layer, body.config, int8) for layer in body.layers]
+        self.device, self.dtype = self.embed.weight.device, self.embed.weight.dtype
+
+    def allocate(self, positions: int) -> KeyValues:
+        return [
+            torch.empty(2, layer.key_heads, positions, layer.width, dtype=self.dtype, device=layer.device)
+            for layer in self.layers
+        ]
+
+    def forward(self, work: Sequence[tuple[Block, KeyValues]], regime: Regime, verdicts_only: bool) -> Iterator[Tensor]:
+        """Yields the hidden rows after each layer; with `verdicts_only`, the last layer has only the verdict rows."""
+        blocks = [block for block, _ in work]
+        bounds = list(pairwise(accumulate((len(block.tokens) for block in blocks), initial=0)))
+        hidden = self.embed(torch.tensor([token for block in blocks for token in block.tokens], device=self.device))
+        positions = torch.tensor([[*(position for block in blocks for position in block.positions), regime.reaches]])
+        positions = positions if regime.below is None else positions.clamp(max=regime.below - 1)
+        angles: dict[Any, tuple[Tensor, Tensor]] = {}
+        sights: dict[Any, list[Sight]] = {}
+        for depth, layer in enumerate(self.layers):
+            hidden = hidden.to(layer.device)
+            sort = (layer.kind, layer.window, layer.device)
+            if sort not in angles:
+                angles[sort] = self._angles(hidden, positions, layer.kind)
+                sights[sort] = [Sight.of(block, layer.window, hidden) for block in blocks]
+            queries, key_values = layer.queries_and_key_values(hidden, *angles[sort])
+            narrow = verdicts_only and depth == len(self.layers) - 1
+            attended = []
+            for (block, cache), sight, (first, last) in zip(work, sights[sort], bounds, strict=True):
+                # The probes land just after the trunk, where the next block overwrites them.
+                cache[depth][:, :, block.start : block.start + last - first] = key_values[:, :, first:last]
+                asking = queries[:, :, first:last]
+                if narrow:
+                    if not block.verdict_rows:
+                        continue
+                    asking, sight = asking[:, :, block.verdict_rows], sight.only(block.verdict_rows)
+                keys, values = cache[depth]
+                attended.append(attend(asking, keys, values, sight, layer.scale).permute(2, 0, 1, 3))
+            if narrow:
+                starts = (first for first, _ in bounds)
+                hidden = hidden[
+                    [start + row for block, start in zip(blocks, starts, strict=True) for row in block.verdict_rows]
+                ]
+            if attended:
+                hidden = layer.finish(hidden, torch.cat(attended).flatten(1))
+            yield hidden
+
+    def _angles(self, hidden: Tensor, positions: Tensor, kind: str | None) -> tuple[Tensor, Tensor]:
+        cos, sin = self.rotary(hidden[:1], positions.to(hidden.device), *([kind] if kind else []))
+        half = cos.shape[-1] // 2
+        return cos[0, :-1, None, :half].to(hidden.device), sin[0, :-1, None, :half].to(hidden.device)

@@ -1,0 +1,168 @@
+"""The transformers engine: loads the model, and hands it to the scorer and the generator."""
+
+import copy
+import gc
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+from casekit.engines.base import Engine, Failure, Generation, LogOdds, Prompt, Sampling, States
+from casekit.engines.checkpoint import Checkpoint
+from casekit.engines.settings import EngineSettings
+from casekit.engines.transformers.decoder import Decoder, Regime, supports
+from casekit.engines.transformers.generation import generate
+from casekit.engines.transformers.hardware import arithmetic, choose_device
+from casekit.engines.transformers.one_pass import OnePass
+from casekit.engines.transformers.scorers import CopiedState, Scorer, SeparatePrompts, TreeScorer, rotary_switch
+from casekit.engines.transformers.self_check import check_one_pass
+from casekit.engines.tree import Labels, Span
+from casekit.errors import CasekitError
+from casekit.traces.tokens import ChatTokenizer
+
+logger = logging.getLogger(__name__)
+
+
+class TransformersEngine(Engine):
+    def __init__(self, model: str, settings: EngineSettings) -> None:
+        self.settings = settings
+        self.checkpoint = Checkpoint(model, settings.revision, settings.trust_remote_code)
+        self._state_readers: dict[int, OnePass] = {}
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "weights": self.checkpoint.version,
+            "dtype": self.checkpoint.dtype(self.settings.dtype),
+            "quantization": self.settings.quantization,
+        }
+
+    @property
+    def chat(self) -> ChatTokenizer:
+        return self.checkpoint.chat
+
+    @cached_property
+    def context(self) -> int:
+        return self.checkpoint.context(self.settings.context)
+
+    @cached_property
+    def device(self) -> torch.device:
+        return choose_device(self.settings.device)
+
+    @property
+    def batch_tokens(self) -> int:
+        return self.settings.batch_tokens or (4096 if self.device.type == "cpu" else 8192)
+
+    @cached_property
+    def model(self) -> PreTrainedModel:
+        return self._load(self.checkpoint.config)
+
+    def label_log_odds(self, spans: Sequence[Span], labels: Labels) -> list[LogOdds]:
+        scorer = self._scorer
+        before = scorer.tokens_computed
+        odds = scorer.log_odds(spans, labels)
+        self.tokens_computed += scorer.tokens_computed - before
+        return [[[_finite(value) for value in branch] for branch in span.tolist()] for span in odds]
+
+    def prompt_log_odds(self, prompts: Sequence[list[int]], labels: Labels) -> list[float | Failure]:
+        self.tokens_computed += sum(map(len, prompts))
+        return [_finite(SeparatePrompts(self.model).read(prompt, labels)) for prompt in prompts]
+
+    def states(self, spans: Sequence[Span], layers: Sequence[int]) -> list[States]:
+        depth = max(layers)
+        if depth not in self._state_readers:
+            self._state_readers[depth] = self._state_reader(depth)
+        reader = self._state_readers[depth]
+        before = reader.tokens_computed
+        states = reader.states(spans, layers)
+        self.tokens_computed += reader.tokens_computed - before
+        return states
+
+    def generate(self, prompts: Sequence[Prompt], sampling: Sampling) -> Iterator[tuple[int, Generation | Failure]]:
+        if self.settings.quantization:
+            raise CasekitError("quantization=int8 is for Yes/No and fitted judges, and cannot generate. Unset it.")
+        return generate(self, prompts, sampling)
+
+    def close(self) -> None:
+        self._state_readers.clear()
+        for loaded in ("model", "_scorer"):
+            self.__dict__.pop(loaded, None)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        model = self.model
+        if not supports(model):
+            if self._int8:
+                raise CasekitError(f"quantization=int8 does not support {model.config.model_type} models. Unset it.")
+            logger.warning(
+                "The one pass does not cover this %s model; a slower exact way is used.", model.config.model_type
+            )
+            return SeparatePrompts(model) if rotary_switch(model.config) else CopiedState(model)
+        scorer = TreeScorer(model, self.batch_tokens, self._int8)
+        if self.device.type == "cuda":
+            check_one_pass(scorer.short, model, self.chat)
+        else:
+            # The scorer has its own packed copy of the layers.
+            del self.model
+        return scorer
+
+    def _state_reader(self, depth: int) -> OnePass:
+        config = copy.deepcopy(self.checkpoint.config)
+        text = config.get_text_config()
+        text.num_hidden_layers = depth
+        if getattr(text, "layer_types", None):
+            text.layer_types = text.layer_types[:depth]
+        model = self._load(config, partial=True)
+        if not supports(model):
+            raise CasekitError(
+                f"A fitted judge cannot be built on a {config.model_type} model. "
+                "Use an unquantised Llama, Mistral, Qwen2, Qwen3, Phi-3 or Gemma 3."
+            )
+        # Heads are fitted for one rotary scheme, so a model that has two keeps to the one for long prompts.
+        reader = OnePass(Decoder(model, self._int8), self.batch_tokens, Regime(reaches=rotary_switch(config) or 0))
+        if self.device.type == "cuda" and not reader.regime.reaches:
+            check_one_pass(reader, model, self.chat)
+        return reader
+
+    @property
+    def _int8(self) -> bool:
+        if self.settings.quantization and self.device.type != "cpu":
+            raise CasekitError("quantization=int8 is for CPUs. Unset it, or set device=cpu.")
+        return self.settings.quantization == "int8"
+
+    def _load(self, config: Any, partial: bool = False) -> PreTrainedModel:
+        dtype = getattr(torch, self.identity["dtype"])
+        spread = self.device.type == "cuda" and self.device.index is None
+        name = self.checkpoint.name
+        # The library's report would list every layer that was left out on purpose.
+        report = logging.getLogger("transformers.modeling_utils")
+        report.disabled = partial
+        try:
+            with self.checkpoint.explaining_errors():
+                model, loading = AutoModelForCausalLM.from_pretrained(
+                    name,
+                    config=config,
+                    dtype=dtype,
+                    device_map="auto" if spread else {"": self.device},
+                    output_loading_info=True,
+                    **self.checkpoint.arguments,
+                )
+        finally:
+            report.disabled = False
+        if missing := sorted(loading["missing_keys"]):
+            raise CasekitError(f"{name} has no weights for {missing[0]}, which would be random. Use a whole causal LM.")
+        if spread and any(parameter.device.type != "cuda" for parameter in model.parameters()):
+            raise CasekitError(f"{name} does not fit on the visible GPUs. Use more of them, or a smaller model.")
+        if arithmetic(dtype, self.device) != dtype:
+            model.float()
+        return model.eval()
+
+
+def _finite(log_odds: float) -> float | Failure:
+    return log_odds if math.isfinite(log_odds) else Failure("the model's output is not finite; try dtype=float32")

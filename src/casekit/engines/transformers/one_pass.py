@@ -1,0 +1,107 @@
+"""The one-pass scorer: reads each trunk once, and packs the blocks of many trees into each forward pass."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from casekit.engines.base import States
+from casekit.engines.transformers.blocks import Block, cut_blocks
+from casekit.engines.transformers.decoder import Decoder, KeyValues, Regime
+from casekit.engines.transformers.pooling import TrunkMeans
+from casekit.engines.tree import PromptTree, Span
+
+
+@dataclass
+class _Reading:
+    """How far a tree has been read."""
+
+    cache: KeyValues
+    read: int
+    means: TrunkMeans = field(default_factory=TrunkMeans)
+
+
+class OnePass:
+    def __init__(self, decoder: Decoder, batch_tokens: int, regime: Regime) -> None:
+        self.decoder, self.regime = decoder, regime
+        on_cpu = decoder.device.type == "cpu"
+        # A CPU is fastest while activations stay in its cache; a GPU, with few and large kernels.
+        self.pass_rows = min(batch_tokens, 1024) if on_cpu else batch_tokens
+        self.block_rows = min(self.pass_rows, 256 if on_cpu else 1024)
+        self.tokens_computed = 0
+        self._rubric: tuple[list[int], KeyValues] = ([], [])
+        self._readings: WeakKeyDictionary[PromptTree, _Reading] = WeakKeyDictionary()
+
+    @torch.inference_mode()
+    def verdict_states(self, spans: Sequence[Span]) -> list[Tensor]:
+        """For each span, [verdict, width]: what the output head reads at the end of each leaf, branch by branch."""
+        found: list[list[Tensor]] = [[] for _ in spans]
+        for work in self._passes(spans):
+            hidden = deque(self._forward(work, verdicts_only=True), maxlen=1)[0]
+            parts = self.decoder.final_norm(hidden).split([len(block.verdict_rows) for _, block, _ in work])
+            for (index, _, _), part in zip(work, parts, strict=True):
+                found[index].append(part)
+        return [torch.cat(parts) for parts in found]
+
+    @torch.inference_mode()
+    def states(self, spans: Sequence[Span], layers: Sequence[int]) -> list[States]:
+        probes: list[list[Tensor]] = [[] for _ in spans]
+        means: list[list[Tensor]] = [[] for _ in spans]
+        for work in self._passes(spans):
+            outputs = enumerate(self._forward(work, verdicts_only=False), start=1)
+            kept = {depth: hidden.float().cpu() for depth, hidden in outputs if depth in layers}
+            parts = torch.stack([kept[depth] for depth in layers], 1).split([len(block.tokens) for _, block, _ in work])
+            for (index, block, reading), rows in zip(work, parts, strict=True):
+                reading.means.extend(spans[index].tree, block.start, rows[: block.stop - block.start])
+                probes[index].append(rows[block.verdict_rows])
+                means[index] += [reading.means.around(branch) for branch in block.branches]
+        return [
+            States(torch.cat(rows).unflatten(0, (len(pairs), -1)).numpy(), *torch.stack(pairs, 1).numpy())
+            for rows, pairs in zip(probes, means, strict=True)
+        ]
+
+    def _forward(self, work: list[tuple[int, Block, _Reading]], verdicts_only: bool) -> Iterator[Tensor]:
+        self.tokens_computed += sum(len(block.tokens) for _, block, _ in work)
+        return self.decoder.forward([(block, reading.cache) for _, block, reading in work], self.regime, verdicts_only)
+
+    def _passes(self, spans: Sequence[Span]) -> Iterator[list[tuple[int, Block, _Reading]]]:
+        """Lists of (the span's index, a block, its tree's reading). The caller runs each before asking for the next."""
+        work: list[tuple[int, Block, _Reading]] = []
+        rows = 0
+        unfinished: dict[PromptTree, _Reading] = {}
+        for index, span in enumerate(spans):
+            # Taken out while in use: after an error, half-written keys must not be trusted.
+            reading = unfinished.pop(span.tree, None) or self._readings.pop(span.tree, None)
+            if reading is None or reading.read > span.branches[0].at:
+                reading = self._begin(span.tree)
+            for block in cut_blocks(span.tree.trunk, reading.read, span.branches, self.block_rows):
+                work.append((index, block, reading))
+                reading.read = block.stop
+                rows += len(block.tokens)
+                if rows >= self.pass_rows:
+                    yield work
+                    work, rows = [], 0
+            if span.stop < len(span.tree.branches):
+                unfinished[span.tree] = reading
+        if work:
+            yield work
+        self._readings.update(unfinished)
+
+    def _begin(self, tree: PromptTree) -> _Reading:
+        """Room for the tree's keys and values, with the rubric's already in place."""
+        probes = [branch.tokens for branch in tree.branches]
+        cache = self.decoder.allocate(tree.branches[-1].at + min(sum(probes), self.block_rows + max(probes)))
+        if tree.shared:
+            for layer, rubric in zip(cache, self._rubric_cache(tree.trunk[: tree.shared]), strict=True):
+                layer[:, :, : tree.shared] = rubric
+        return _Reading(cache, tree.shared)
+
+    def _rubric_cache(self, tokens: list[int]) -> KeyValues:
+        if tokens != self._rubric[0]:
+            reading = _Reading(self.decoder.allocate(len(tokens)), 0)
+            deque(self._forward([(0, Block.of(tokens, 0, len(tokens), []), reading)], verdicts_only=True), maxlen=0)
+            self._rubric = (tokens, reading.cache)
+        return self._rubric[1]

@@ -1,0 +1,46 @@
+"""The matrix products of a layer, which are most of the scorer's time."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+Projection = Callable[[Tensor], Tensor]
+
+
+def can_pack(weight: Tensor) -> bool:
+    return weight.device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+
+
+def project(linears: Sequence[nn.Linear], int8: bool = False) -> Projection:
+    """One function for several layers that read the same input; their outputs come side by side."""
+    if not can_pack(linears[0].weight):
+        # A fused copy would double the weights on a GPU.
+        return linears[0] if len(linears) == 1 else lambda rows: torch.cat([linear(rows) for linear in linears], -1)
+    weight = torch.cat([linear.weight.detach() for linear in linears])
+    bias = None if linears[0].bias is None else torch.cat([linear.bias.detach() for linear in linears])
+    return _int8(weight, bias) if int8 else _packed(weight, bias)
+
+
+def _packed(weight: Tensor, bias: Tensor | None) -> Projection:
+    """Lays the weights out for oneDNN's kernel once, instead of in every call."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
+    return lambda rows: torch.ops.mkldnn._linear_pointwise(rows.contiguous(), packed, bias, "none", [], "")
+
+
+def _int8(weight: Tensor, bias: Tensor | None) -> Projection:
+    """A scale for each output and for each token, so that no token's result depends on its neighbours in the batch."""
+    # Seven bits: without VNNI the kernel sums pairs of products in 16 bits, which eight would overflow.
+    weight_scales = weight.abs().amax(1).float().clamp_min(1e-12) / 63
+    packed = torch.ops.onednn.qlinear_prepack((weight / weight_scales[:, None]).round().to(torch.int8), None)
+    zeros = torch.zeros(len(weight), dtype=torch.long)
+
+    def product(rows: Tensor) -> Tensor:
+        scales = rows.abs().amax(1, keepdim=True).float().clamp_min(1e-12) / 127
+        quantised = (rows / scales).add_(128.5).to(torch.uint8)
+        result = torch.ops.onednn.qlinear_pointwise(
+            quantised, 1.0, 128, packed, weight_scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        ).mul_(scales)
+        return (result if bias is None else result.add_(bias)).to(rows.dtype)
+
+    return product

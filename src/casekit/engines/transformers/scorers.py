@@ -1,0 +1,137 @@
+"""The three ways to get verdicts from a transformers model. All give the same numbers."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import PreTrainedModel
+
+from casekit.engines.transformers.decoder import Decoder, Regime
+from casekit.engines.transformers.one_pass import OnePass
+from casekit.engines.tree import Labels, PromptTree, Span
+
+
+class Scorer(Protocol):
+    @property
+    def tokens_computed(self) -> int: ...
+
+    def log_odds(self, spans: Sequence[Span], labels: Labels) -> list[Tensor]:
+        """For each span, [branch, leaf]."""
+
+
+def rotary_switch(config: Any) -> int | None:
+    """The prompt length beyond which a longrope model turns every position differently."""
+    parameters = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    return parameters["original_max_position_embeddings"] if parameters.get("rope_type") == "longrope" else None
+
+
+class SeparatePrompts:
+    """The reference: the model's own code on one prompt for each step and aspect."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.model = model
+        self.tokens_computed = 0
+
+    def log_odds(self, spans: Sequence[Span], labels: Labels) -> list[Tensor]:
+        return [
+            torch.tensor(
+                [[self.read(prompt, labels) for prompt in span.tree.prompts(branch)] for branch in span.branches]
+            )
+            for span in spans
+        ]
+
+    def read(self, tokens: Sequence[int], labels: Labels, cache: Any = None) -> float:
+        ids = [labels.yes, labels.no]
+
+        def in_float32(head: Any, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+            """Half-precision logits are so coarse that many steps would tie."""
+            logits = logits.float()
+            bias = None if head.bias is None else head.bias[ids].float()
+            logits[..., ids] = functional.linear(inputs[0].float(), head.weight[ids].float(), bias)
+            return logits
+
+        with self.model.get_output_embeddings().register_forward_hook(in_float32):
+            yes, no = self.forward(tokens, cache, keep=cache is not None).logits[0, -1, ids]
+        return float(yes - no)
+
+    @torch.inference_mode()
+    def forward(self, tokens: Sequence[int], cache: Any, keep: bool) -> Any:
+        self.tokens_computed += len(tokens)
+        ids = torch.tensor([tokens], device=self.model.device)
+        return self.model(ids, cache=cache, use_cache=keep, logits_to_keep=1)
+
+
+class CopiedState(SeparatePrompts):
+    """For any model: reads the trunk once, and gives each probe a copy of the state.
+
+    No mask can keep a probe out of a recurrent layer's state.
+    """
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__(model)
+        self._unfinished: WeakKeyDictionary[PromptTree, tuple[Any, int]] = WeakKeyDictionary()
+
+    @torch.inference_mode()
+    def log_odds(self, spans: Sequence[Span], labels: Labels) -> list[Tensor]:
+        return [self._span(span, labels) for span in spans]
+
+    def _span(self, span: Span, labels: Labels) -> Tensor:
+        cache, read = self._unfinished.pop(span.tree, (None, 0))
+        if read > span.branches[0].at:
+            cache, read = None, 0
+        odds = []
+        for branch in span.branches:
+            if branch.at > read:
+                cache = self.forward(span.tree.trunk[read : branch.at], cache, keep=True).cache
+                read = branch.at
+            odds.append([self.read(branch.stem + leaf, labels, copy.deepcopy(cache)) for leaf in branch.leaves])
+        if span.stop < len(span.tree.branches):
+            self._unfinished[span.tree] = cache, read
+        return torch.tensor(odds)
+
+
+class TreeScorer:
+    """The one pass, with the output head applied only to the two labels, in float32."""
+
+    def __init__(self, model: PreTrainedModel, batch_tokens: int, int8: bool = False) -> None:
+        decoder = Decoder(model, int8)
+        self.head = model.get_output_embeddings().weight
+        self.cap = getattr(decoder.config, "final_logit_softcapping", None)
+        self.switch = rotary_switch(model.config)
+        self.short = OnePass(decoder, batch_tokens, Regime(below=self.switch))
+        self.long = OnePass(decoder, batch_tokens, Regime(reaches=self.switch or 0))
+
+    @property
+    def tokens_computed(self) -> int:
+        return self.short.tokens_computed + self.long.tokens_computed
+
+    def log_odds(self, spans: Sequence[Span], labels: Labels) -> list[Tensor]:
+        if self.switch is None:
+            return self._read(self.short, spans, labels)
+        return [self._across_switch(span, labels, self.switch) for span in spans]
+
+    @torch.inference_mode()
+    def _read(self, reader: OnePass, spans: Sequence[Span], labels: Labels) -> list[Tensor]:
+        states = reader.verdict_states(spans)
+        logits = torch.cat(states).to(self.head.device).float() @ self.head[[labels.yes, labels.no]].float().T
+        if self.cap:
+            logits = torch.tanh(logits / self.cap) * self.cap
+        odds = (logits[:, 0] - logits[:, 1]).cpu().split([len(part) for part in states])
+        return [part.view(span.stop - span.start, -1) for part, span in zip(odds, spans, strict=True)]
+
+    def _across_switch(self, span: Span, labels: Labels, switch: int) -> Tensor:
+        """Each prompt under the rotary scheme that its own length calls for, so that later steps cannot move it."""
+        lengths = torch.tensor(
+            [[branch.at + len(branch.stem) + len(leaf) for leaf in branch.leaves] for branch in span.branches]
+        )
+        odds = torch.zeros(lengths.shape)
+        for reader, wanted in ((self.short, lengths <= switch), (self.long, lengths > switch)):
+            if rows := wanted.any(1).nonzero().flatten().tolist():
+                first, last = rows[0], rows[-1] + 1
+                [read] = self._read(reader, [Span(span.tree, span.start + first, span.start + last)], labels)
+                odds[wanted] = read[wanted[first:last]]
+        return odds

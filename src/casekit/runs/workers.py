@@ -1,0 +1,59 @@
+"""The processes that `accelerate launch` or `torchrun` started for one command."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from itertools import islice
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Workers:
+    rank: int = 0
+    count: int = 1
+    local_rank: int = 0
+
+    @classmethod
+    def current(cls) -> "Workers":
+        environment = os.environ
+        return cls(
+            int(environment.get("RANK", 0)),
+            int(environment.get("WORLD_SIZE", 1)),
+            int(environment.get("LOCAL_RANK", 0)),
+        )
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def share(self, items: Iterable[Item]) -> Iterator[Item]:
+        """This process's part of the work."""
+        return islice(items, self.rank, None, self.count)
+
+    def wait(self) -> None:
+        """Until every process has come this far."""
+        self.gather(None)
+
+    def gather(self, item: Item) -> list[Item]:
+        """Every process's item, by rank."""
+        if self.count == 1:
+            return [item]
+        from torch import distributed
+
+        items: list[Any] = [None] * self.count
+        distributed.all_gather_object(items, item, group=_patient_group())
+        return items
+
+
+@cache
+def _patient_group() -> Any:
+    """Processes wait here for hours of each other's judging, far beyond the time-out of training's own group."""
+    import torch
+    from accelerate import PartialState
+
+    PartialState(cpu=not torch.cuda.is_available())
+    return torch.distributed.new_group(backend="gloo", timeout=timedelta(days=30))

@@ -1,0 +1,168 @@
+import random
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from casekit.engines.settings import EngineSettings
+from casekit.engines.transformers import attention
+from casekit.engines.transformers.engine import TransformersEngine
+from casekit.engines.transformers.scorers import CopiedState, SeparatePrompts, TreeScorer
+from casekit.engines.transformers.self_check import check_one_pass
+from casekit.engines.tree import Branch, Labels, PromptTree, Span
+from casekit.errors import CasekitError
+from tests.support.tiny import save_tiny_model
+
+LABELS = Labels(7, 8)
+RUBRIC = list(range(10, 40))
+
+
+def random_tree(seed, steps=12, longest=70):
+    draw = random.Random(seed)
+
+    def tokens(count):
+        return tuple(draw.randrange(5, 300) for _ in range(count))
+
+    trunk, branches = list(RUBRIC) + list(tokens(9)), []
+    for _ in range(steps):
+        since = len(trunk)
+        trunk += tokens(draw.randint(1, longest))
+        branches.append(Branch(len(trunk), tokens(draw.randint(0, 4)), (tokens(2), tokens(1), tokens(3)), since))
+    return PromptTree(trunk, branches, len(RUBRIC))
+
+
+def load(folder, dtype=torch.float32):
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).eval()
+
+
+def largest_difference(scorer, model, spans):
+    expected = SeparatePrompts(model).log_odds(spans, LABELS)
+    found = scorer.log_odds(spans, LABELS)
+    assert torch.cat(expected).std() > 0.1
+    return float((torch.cat(found).sigmoid() - torch.cat(expected).sigmoid()).abs().max())
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "phi3", "gemma3", "mistral"])
+@pytest.mark.parametrize("batch_tokens", [48, 4096])
+def test_the_one_pass_equals_separate_prompts(tiny_model, architecture, batch_tokens):
+    model = load(tiny_model(architecture))
+    spans = [Span.whole(random_tree(0, steps=16)), Span.whole(random_tree(1, steps=1)), Span(random_tree(2), 3, 6)]
+    assert spans[0].tree.branches[-1].at > attention._MERGE_FROM + 128
+    assert largest_difference(TreeScorer(model, batch_tokens), model, spans) < 1e-4
+
+
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 10000.0,
+    "short_factor": [1.0, 1.1, 1.2, 1.3],
+    "long_factor": [2.0, 4.0, 8.0, 16.0],
+}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "overrides"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 4}),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 4.0}}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 50, "max_window_layers": 1}),
+        ("mistral", {"sliding_window": 50}),
+        ("phi3", {"sliding_window": 50, "partial_rotary_factor": 0.5}),
+        ("gemma3", {"final_logit_softcapping": 1.0}),
+    ],
+)
+def test_the_one_pass_follows_the_options_of_a_config(tmp_path, architecture, overrides):
+    model = load(save_tiny_model(tmp_path, architecture, **overrides))
+    assert largest_difference(TreeScorer(model, 128), model, [Span.whole(random_tree(3, steps=6))]) < 1e-4
+
+
+def test_each_prompt_gets_the_rotary_scheme_of_its_own_length(tmp_path):
+    tree = random_tree(4, steps=6)
+    # Between the lengths of one branch's prompts.
+    switch = tree.branches[2].longest_prompt - 1
+    rope = {**LONGROPE, "original_max_position_embeddings": switch}
+    model = load(save_tiny_model(tmp_path, "phi3", rope_parameters=rope, original_max_position_embeddings=switch))
+    scorer = TreeScorer(model, 4096)
+    assert scorer.switch == switch
+    assert largest_difference(scorer, model, [Span.whole(tree)]) < 1e-4
+
+
+def test_copied_states_equal_separate_prompts_on_a_recurrent_model(tiny_model):
+    model = load(tiny_model("qwen3_5"))
+    tree = random_tree(5, steps=5)
+    assert largest_difference(CopiedState(model), model, [Span(tree, 0, 2), Span(tree, 2, 4), Span(tree, 1, 5)]) < 1e-4
+
+
+@pytest.mark.parametrize("make", [lambda model: TreeScorer(model, 64), CopiedState])
+def test_a_tree_read_in_pieces_costs_and_scores_the_same(tiny_model, make):
+    model, tree = load(tiny_model("llama")), random_tree(6)
+    whole, pieces = make(model), make(model)
+    [expected] = whole.log_odds([Span.whole(tree)], LABELS)
+    found = [pieces.log_odds([Span(tree, *part)], LABELS)[0] for part in ((0, 1), (1, 5), (5, 12))]
+    torch.testing.assert_close(torch.cat(found), expected, atol=1e-4, rtol=0)
+    assert pieces.tokens_computed == whole.tokens_computed
+
+
+def test_the_rubric_and_each_trunk_are_read_once(tiny_model):
+    scorer, trees = TreeScorer(load(tiny_model("llama")), 64), [random_tree(seed) for seed in range(3)]
+    scorer.log_odds([Span.whole(tree) for tree in trees], LABELS)
+    own = sum(len(tree.trunk) - len(RUBRIC) + sum(branch.tokens for branch in tree.branches) for tree in trees)
+    assert scorer.tokens_computed == len(RUBRIC) + own
+
+
+def test_unpacked_half_precision_as_on_a_gpu_stays_near_the_reference(tiny_model, monkeypatch):
+    monkeypatch.setattr("casekit.engines.transformers.projection.can_pack", lambda weight: False)
+    scorer = TreeScorer(load(tiny_model("qwen3"), torch.bfloat16), 128)
+    assert 0 < largest_difference(scorer, load(tiny_model("qwen3")), [Span.whole(random_tree(7))]) < 0.06
+
+
+def test_int8_stays_near_the_reference_and_ignores_its_neighbours(tiny_model):
+    model, span = load(tiny_model("qwen2")), Span.whole(random_tree(8, steps=4))
+    scorer = TreeScorer(model, 4096, int8=True)
+    assert 1e-4 < largest_difference(scorer, model, [span]) < 0.15
+    alone, beside = scorer.log_odds([span], LABELS), scorer.log_odds([span, Span.whole(random_tree(9))], LABELS)
+    torch.testing.assert_close(alone[0], beside[0], atol=0.02, rtol=0)
+
+
+def test_states_are_those_of_the_models_own_layers(tiny_model):
+    tree = random_tree(10, steps=5)
+    engine = TransformersEngine(tiny_model("qwen3"), EngineSettings(batch_tokens=64))
+    _, states = engine.states([Span(tree, 0, 2), Span(tree, 2, 5)], [1, 2])
+    branch = tree.branches[3]
+    with torch.inference_mode():
+        output = load(tiny_model("qwen3"))(torch.tensor(tree.prompts(branch)[2:]), output_hidden_states=True)
+    own = torch.stack(output.hidden_states[1:3], 2)[0]
+    close = {"atol": 1e-3, "rtol": 1e-3}
+    torch.testing.assert_close(torch.tensor(states.probes[1, 2]), own[-1], **close)
+    torch.testing.assert_close(torch.tensor(states.steps[1]), own[branch.since : branch.at].mean(0), **close)
+    torch.testing.assert_close(torch.tensor(states.before[1]), own[tree.shared : branch.since].mean(0), **close)
+    assert len(engine._state_readers[2].decoder.layers) == 2
+
+
+def test_the_self_check_catches_a_kernel_that_merges_wrongly(tiny_model, monkeypatch):
+    engine = TransformersEngine(tiny_model("llama"), EngineSettings())
+    check_one_pass(TreeScorer(engine.model, 4096).short, engine.model, engine.chat)
+    kernel = attention._kernel
+    monkeypatch.setattr(attention, "_kernel", lambda *arguments: (kernel(*arguments)[0], -kernel(*arguments)[1]))
+    with pytest.raises(CasekitError, match="differs from"):
+        check_one_pass(TreeScorer(engine.model, 4096).short, engine.model, engine.chat)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_cuda_kernels_are_called_with_shapes_that_they_accept(monkeypatch, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    queries, keys = (
+        torch.empty(2, 4, 37, 64, dtype=dtype, device="meta"),
+        torch.empty(2, 600, 64, dtype=dtype, device="meta"),
+    )
+    sight = attention.Sight(0, 500, torch.empty(37, 37, dtype=dtype, device="meta"))
+    assert attention.attend(queries, keys, keys, sight, 0.125).shape == queries.shape
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma3"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.06)])
+def test_the_one_pass_on_a_gpu(tiny_model, architecture, dtype, tolerance):
+    scorer = TreeScorer(load(tiny_model(architecture), dtype).cuda(), 256)
+    assert (
+        largest_difference(scorer, load(tiny_model(architecture)), [Span.whole(random_tree(0, steps=16))]) < tolerance
+    )
