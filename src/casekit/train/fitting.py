@@ -72,6 +72,7 @@ def fit(
 
         record |= {
             "steps": trainer.state.global_step,
+            "sharded": trainer.is_fsdp_enabled,
             "resumed_from": resumed and resumed.name,
             "losses": [
                 {"step": row["step"], "loss": row["loss"]} for row in trainer.state.log_history if "loss" in row

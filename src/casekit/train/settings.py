@@ -58,25 +58,28 @@ _RENAMED = {
     "dtype": "model_init_kwargs.dtype",
 }
 
+# The libraries check their richer types themselves, but would take YAML's `1e-5`, a string, for a number.
+# peft's annotations are strings.
+_PLAIN_TYPES: dict[Any, Any] = {
+    annotation: meaning
+    for kind in (bool, int, float)
+    for annotation, meaning in ((kind, kind), (kind.__name__, kind), (kind | None, kind | None))
+}
+
 
 def _with_library_keys(values: Mapping[str, Any], own: Mapping[str, Any], config: type) -> dict[str, Any]:
     """Check the keys that are not ours against a library's dataclass, and give their values its types."""
-    types = {field.name: field.type for field in fields(config) if field.init}
+    types = {field.name: _PLAIN_TYPES.get(field.type, Any) for field in fields(config) if field.init}
     checked = dict(values)
     for key in (key for key in values if key not in own):
         if key not in types:
             raise ValueError(f"unknown key {key!r}. {suggest(str(key), [*own, *types])}")
-        adapter: TypeAdapter[Any] = TypeAdapter(types[key] if _is_plain(types[key]) else Any)
+        adapter: TypeAdapter[Any] = TypeAdapter(types[key])
         try:
             checked[key] = adapter.dump_python(adapter.validate_python(values[key]), mode="json")
         except ValidationError as error:
             raise ValueError(f"{key}: {error.errors()[0]['msg']}, not {values[key]!r}.") from None
     return checked
-
-
-def _is_plain(annotation: Any) -> bool:
-    """The libraries check their richer types themselves, but take YAML's `1e-5`, a string, for a number."""
-    return any(annotation in (kind, kind | None) for kind in (bool, int, float))
 
 
 class LoraSettings(Settings):

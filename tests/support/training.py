@@ -1,0 +1,71 @@
+"""Rows, runs and interruptions for the tests of training."""
+
+import json
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from casekit.runs.files import read_json
+from casekit.runs.folder import Trial
+from casekit.traces.settings import DataSettings
+from casekit.train.reporting import Reporter
+from casekit.train.settings import TrainSettings
+from casekit.train.stage import train
+
+
+def sums(count):
+    """Rows of unequal lengths, so that a loss averaged the wrong way comes out different."""
+    return [
+        {
+            "question": f"What is {number} + 2?",
+            "thinking": "First we add the numbers.\n\n" * (number % 3) + f"The sum is {number + 2}.",
+            "attempt": f"So the answer is \\boxed{{{number + 2}}}.",
+            "answer": str(number + 2),
+        }
+        for number in range(count)
+    ]
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return DataSettings(path=str(path))
+
+
+def settings_for(model, **keys):
+    return TrainSettings.parse({"model": str(model), **keys}, "train")
+
+
+def run(folder, model, data, seed=0, wandb=None, **keys):
+    """Train, and return the trial."""
+    trial = Trial(folder, "arm", seed)
+    train(settings_for(model, **keys), data, trial, wandb)
+    return trial
+
+
+def record(trial):
+    return read_json(trial.model / "training.json")
+
+
+def losses(trial):
+    return [entry["loss"] for entry in record(trial)["losses"]]
+
+
+class Interrupted(Exception):
+    pass
+
+
+def _raise():
+    raise Interrupted
+
+
+@contextmanager
+def stopping_at(step, stop=_raise):
+    """Ends any run after that optimiser step, before it is logged or saved."""
+    report = Reporter.on_step_end
+
+    def report_then_stop(self, args, state, control, **keys):
+        report(self, args, state, control, **keys)
+        if state.global_step == step:
+            stop()
+
+    with patch.object(Reporter, "on_step_end", report_then_stop):
+        yield
