@@ -15,7 +15,9 @@ _TABLE = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 # Escapes, inline code and inline maths are matched only to be passed over: `\\[2pt]` and `$a$$b$` open nothing.
-_LATEX = re.compile(r"\\(?:[\[\]\\$]|(begin|end)\{([\w*]{1,40})\})|\$\$|\$[^$\n]++(?<![\s\\])\$|`[^`\n]++`")
+_LATEX = re.compile(r"\\(?:[\[\]\\$]|(begin|end)\{([\w*]{1,40})\})|\[/?asy\]|\$\$|\$[^$\n]++(?<![\s\\])\$|`[^`\n]++`")
+# These do not nest. `[asy]` holds the code of a figure in competition problems.
+_OPENER_OF = {"\\]": "\\[", "[/asy]": "[asy]"}
 _BLANK_LINE = re.compile(r"\n[^\S\n]*+\n")
 _OPENING_DOLLARS = re.compile(r"(?<=\s)\$\$[\w\\(]")
 
@@ -43,9 +45,10 @@ def _fences(text: str) -> Iterator[Span]:
 
 
 def _latex(text: str, start: int, end: int) -> Iterator[Span]:
-    if all(text.find(opener, start, end) < 0 for opener in ("$$", "\\[", "\\begin{")):
+    if all(text.find(opener, start, end) < 0 for opener in ("$$", "\\begin{", *_OPENER_OF.values())):
         return
-    dollars = bracket = None
+    dollars = None
+    brackets: dict[str, int] = {}
     environments: dict[str, list[int]] = {}
     for mark in _LATEX.finditer(text, start, end):
         token = mark[0]
@@ -55,11 +58,10 @@ def _latex(text: str, start: int, end: int) -> Iterator[Span]:
             else:
                 yield dollars, mark.end()
                 dollars = None
-        elif token == "\\[":
-            bracket = mark.start()
-        elif token == "\\]" and bracket is not None:
-            yield bracket, mark.end()
-            bracket = None
+        elif token in _OPENER_OF.values():
+            brackets[token] = mark.start()
+        elif _OPENER_OF.get(token) in brackets:
+            yield brackets.pop(_OPENER_OF[token]), mark.end()
         elif mark[1] == "begin":
             environments.setdefault(mark[2], []).append(mark.start())
         elif mark[1] == "end" and environments.get(mark[2]):

@@ -29,7 +29,7 @@ KNOWN_NAMES: dict[TraceField, tuple[str, ...]] = {
         "complex_cot",
     ),
     "attempt": ("attempt", "deepseek_attempt", "gemini_attempt", "deepseek_solution"),
-    "response": ("response", "completion", "output", "model_output", "generation", "generated_solution"),
+    "response": ("response", "completion", "output", "generation", "generated_solution"),
     "steps": ("steps", "model_output_step_format"),
     "messages": ("messages", "conversations", "conversation"),
     "gold": (

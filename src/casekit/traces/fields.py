@@ -25,6 +25,8 @@ Row = Mapping[str, Any]
 MAX_CHARACTERS = 2_000_000
 MAX_STEPS = 20_000
 
+_TEXT_FIELDS: tuple[TraceField, ...] = ("system", "question", "thinking", "attempt", "response")
+_FIELD_OF_ROLE: dict[str, TraceField] = {"system": "system", "user": "question", "assistant": "response"}
 _TURNS_AS_TEXT = re.compile(r"""\[\{["'](?:role|content|from)["']:""")
 
 
@@ -68,10 +70,11 @@ def _check_size(question: str, thinking: str, attempt: str, steps: tuple[str, ..
 
 
 def _texts(row: Row, columns: Columns) -> dict[TraceField, str]:
+    """The row's text fields. A `response` may hold delimiters; an `attempt` beside its thinking is taken as it is."""
     texts: dict[TraceField, str] = {}
-    messages = []
-    for field in ("system", "question", "thinking", "attempt", "response"):
-        value = row[columns[field]] if field in columns else None
+    messages: list[Any] = []
+    for field in _TEXT_FIELDS:
+        value: Any = row[columns[field]] if field in columns else None
         if isinstance(value, str) and (_TURNS_AS_TEXT.match(value) or columns[field] == "thinking_trajectories"):
             value = _listed(value)
         if is_conversation(value):
@@ -90,7 +93,7 @@ def _texts(row: Row, columns: Columns) -> dict[TraceField, str]:
         if not is_conversation(messages):
             raise CasekitError(f"{columns['messages']!r} is not a list of turns. Give each a role and content.")
     turns = turns_by_role(messages)
-    for role, field in (("system", "system"), ("user", "question"), ("assistant", "response")):
+    for role, field in _FIELD_OF_ROLE.items():
         if role in turns and not (role == "assistant" and answered):
             texts[field] = turns[role].text
     if "assistant" in turns and turns["assistant"].thinking:

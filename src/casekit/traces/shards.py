@@ -66,7 +66,7 @@ def open_shard(path: Path, name: str, limit: int | None) -> Shard:
         raise CasekitError(f"{name} is not a kind of file that casekit reads. Give one of: {', '.join(SUFFIXES)}.")
     try:
         with path.open("rb") as file:
-            content = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+            content = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
     except OSError as error:
         raise CasekitError(f"{name} cannot be read ({error.strerror}). Check the path and its permissions.") from None
     cached = cache_folder() / f"{content}{suffix}-{limit or 'all'}-v{_LAYOUT}.arrow"
@@ -94,7 +94,7 @@ def _typed_tables(path: Path, name: str) -> Iterator[pa.Table]:
                 schema = batches.schema
             # An Arrow file allows a column one dictionary, and each batch of a categorical column brings its own.
             plain = pa.schema(f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in schema)
-            yield plain.empty_table()
+            yield pa.Table.from_batches([], plain)
             yield from (pa.Table.from_batches([batch]).cast(plain) for batch in batches)
     except (pa.ArrowException, OSError) as error:
         raise CasekitError(

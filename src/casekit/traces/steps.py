@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from casekit.traces.blocks import Span, find_blocks
+from casekit.traces.blocks import find_blocks
 from casekit.traces.trace import Part, Trace
 
 _NUMBER = (
@@ -15,6 +15,8 @@ _NUMBER = (
 # A gap ends with its last line break, so indentation stays with the line that it indents.
 _PARAGRAPH_GAP = re.compile(rf"\n(?:(?:[^\S\n]*+\n)++|(?={_NUMBER}))")
 _LINE_GAP = re.compile(r"\n(?:[^\S\n]*+\n)*+")
+# A longer paragraph is a page written a step a line, or a loop that could fill the judge's context alone.
+_MOST_LINES = 50
 
 _RULE = r"(?:-{3,}+|\*{3,}+|_{3,}+|={3,}+)"
 _HEADING = re.compile(r"#{1,6} .*|\*\*[^*]{1,100}(?<![.!。])\*\*|(?i:step) \d+\.?")
@@ -51,17 +53,24 @@ def split_steps(text: str) -> list[str]:
 
     The white space between two steps ends the first, so that dropping a step leaves clean text.
     """
-    blocks = find_blocks(text)
-    cuts = list(_cuts(text, _PARAGRAPH_GAP, blocks)) or list(_cuts(text, _LINE_GAP, blocks))
-    return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])] if text else []
+    paragraphs = _split(text, _PARAGRAPH_GAP) if text else []
+    steps = []
+    for paragraph in paragraphs:
+        by_line = len(paragraphs) == 1 or paragraph.count("\n") > _MOST_LINES
+        steps += _split(paragraph, _LINE_GAP) if by_line else [paragraph]
+    return steps
 
 
-def _cuts(text: str, gaps: re.Pattern[str], blocks: list[Span]) -> Iterator[int]:
+def _split(text: str, gaps: re.Pattern[str]) -> list[str]:
+    return [text[start:end] for start, end in pairwise([0, *_cuts(text, gaps), len(text)])]
+
+
+def _cuts(text: str, gaps: re.Pattern[str]) -> Iterator[int]:
     first, last = len(text) - len(text.lstrip()), len(text.rstrip())
     if rule := _ONLY_RULE.match(text):
         first = len(text) - len(text[rule.end() :].lstrip())
     indent = _indent(text, text.rfind("\n", 0, first) + 1)
-    waiting = blocks[::-1]
+    waiting = find_blocks(text)[::-1]
     covered = 0
     for gap in gaps.finditer(text, first, last):
         start, end = gap.span()
@@ -70,6 +79,7 @@ def _cuts(text: str, gaps: re.Pattern[str], blocks: list[Span]) -> Iterator[int]
         if start < covered or _belongs_together(text[text.rfind("\n", 0, start) + 1 : start].strip(), text, end):
             continue
         if gaps is _LINE_GAP:
+            # A line indented under the step's first is part of it. One space is a slip, not an indent.
             if _indent(text, end) > indent + 1:
                 continue
             indent = _indent(text, end)

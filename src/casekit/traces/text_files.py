@@ -67,7 +67,10 @@ def _json_records(file: TextIO, source: str) -> Iterator[Record]:
 def _csv_records(file: TextIO, source: str) -> Iterator[Record]:
     csv.field_size_limit(2**31 - 1)
     first = next((line for line in file if line.strip()), "")
-    table = csv.reader(chain([first], file), delimiter=max(",;\t|", key=first.count), strict=True)
+    separator = max(",;\t|", key=first.count)
+    table = csv.reader(
+        chain([first], file), delimiter=separator, skipinitialspace=f"{separator} " in first, strict=True
+    )
     number = 1
     try:
         header = [name.strip() for name in next(table, [])]
