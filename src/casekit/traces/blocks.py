@@ -14,6 +14,8 @@ _TABLE = re.compile(
       | ^(?:[ \t]*+\|.*\|[ \t\r]*+\n)+ [ \t]*+\|  # rows between bars""",
     re.MULTILINE | re.VERBOSE,
 )
+# Every table has one, and most absolute values do not. Looking for it first saves a slow scan.
+_LAST_CELL = re.compile(r"\|[-: \t\r]*+\n")
 # Escapes, inline code and inline maths are matched only to be passed over: `\\[2pt]` and `$a$$b$` open nothing.
 _LATEX = re.compile(r"\\(?:[\[\]\\$]|(begin|end)\{([\w*]{1,40})\})|\[/?asy\]|\$\$|\$[^$\n]++(?<![\s\\])\$|`[^`\n]++`")
 # These do not nest. `[asy]` holds the code of a figure in competition problems.
@@ -24,7 +26,7 @@ _OPENING_DOLLARS = re.compile(r"(?<=\s)\$\$[\w\\(]")
 
 def find_blocks(text: str) -> list[Span]:
     """In order of their starts. They may nest or overlap."""
-    blocks = [table.span() for table in _TABLE.finditer(text)] if "|" in text else []
+    blocks = [table.span() for table in _TABLE.finditer(text)] if _LAST_CELL.search(text) else []
     prose_start = 0
     for fence in _fences(text):
         blocks += [*_latex(text, prose_start, fence[0]), fence]

@@ -1,6 +1,7 @@
 """Telling a response's thinking from its write-up."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -40,6 +41,12 @@ def split_response(text: str, *, opened: bool = False) -> Response:
 def closes_without_opening(text: str) -> bool:
     """The mark of a model whose prompt opens the thinking for it."""
     return not _opener(text) and _ANY_CLOSER.search(text) is not None
+
+
+def starts_in_thinking(responses: Iterable[str]) -> bool:
+    """Whether these are to be split as `opened`. A few stray closing tags do not make it so."""
+    unopened = [closes_without_opening(text) for text in responses]
+    return any(unopened) and 2 * sum(unopened) >= len(unopened)
 
 
 def _opener(text: str) -> str:

@@ -76,7 +76,7 @@ def _texts(row: Row, columns: Columns) -> dict[TraceField, str]:
     for field in _TEXT_FIELDS:
         value: Any = row[columns[field]] if field in columns else None
         if isinstance(value, str) and (_TURNS_AS_TEXT.match(value) or columns[field] == "thinking_trajectories"):
-            value = _listed(value)
+            value = parse_list(value)
         if is_conversation(value):
             messages += value
         elif value is not None:
@@ -89,7 +89,7 @@ def _texts(row: Row, columns: Columns) -> dict[TraceField, str]:
         texts.pop("response", None)
     answered = "attempt" in texts or "response" in texts
     if "messages" in columns and not (answered and "question" in texts):
-        messages = _listed(row[columns["messages"]])
+        messages = parse_list(row[columns["messages"]])
         if not is_conversation(messages):
             raise CasekitError(f"{columns['messages']!r} is not a list of turns. Give each a role and content.")
     turns = turns_by_role(messages)
@@ -125,7 +125,7 @@ def _label(value: Any) -> str | None:
     return None if value is None or not str(value).strip() else str(value)
 
 
-def _listed(value: Any) -> Any:
+def parse_list(value: Any) -> Any:
     """CSV can hold a list only as text: JSON, or the Python literal that pandas writes."""
     if not (isinstance(value, str) and value.startswith("[") and len(value) <= 2 * MAX_CHARACTERS):
         return value
@@ -139,7 +139,7 @@ def _listed(value: Any) -> Any:
 
 
 def _ready_steps(value: Any, attempt: str, column: str) -> tuple[str, ...] | None:
-    if not (value := _listed(value)):
+    if not (value := parse_list(value)):
         return None
     if isinstance(value, list):
         value = ["\n".join(map(str, step)) if isinstance(step, list) else step for step in value]

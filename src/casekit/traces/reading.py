@@ -11,7 +11,7 @@ import xxhash
 
 from casekit.errors import CasekitError
 from casekit.traces.columns import find_columns, other_columns
-from casekit.traces.delimiters import closes_without_opening
+from casekit.traces.delimiters import starts_in_thinking
 from casekit.traces.fields import build_trace, id_of, response_of
 from casekit.traces.rows import Row, load_rows
 from casekit.traces.settings import DataSettings
@@ -39,7 +39,10 @@ class TraceSource:
         self.columns_schema = pa.schema([self._rows.schema.field(name) for name in other_columns(names, self.columns)])
         """The types of `Trace.columns`."""
         self._column_types = {field.name: field.type for field in self.columns_schema}
-        self._opened = self._starts_in_thinking(sample)
+        responses = (response_of(row, self.columns) for row in sample)
+        self._opened = (
+            starts_in_thinking(responses) if settings.starts_in_thinking is None else settings.starts_in_thinking
+        )
 
     def __len__(self) -> int:
         return self._length
@@ -85,11 +88,6 @@ class TraceSource:
                 name = renamed[index] = f"{name}#{index}"
             seen.add(name)
         return renamed
-
-    def _starts_in_thinking(self, sample: list[Row]) -> bool:
-        if self.settings.starts_in_thinking is not None:
-            return self.settings.starts_in_thinking
-        return 2 * sum(closes_without_opening(response_of(row, self.columns)) for row in sample) >= len(sample)
 
 
 def read_traces(path: str | Path, **data_keys: Any) -> Iterator[Trace]:
