@@ -19,7 +19,7 @@ def test_our_own_keys_are_checked_without_torch():
 
 
 def test_library_keys_pass_through_with_their_types_and_survive_a_round_trip():
-    settings = settings_for("m", weight_decay="1e-4", save_strategy=False, lora={"lora_dropout": "1e-1"})
+    settings = settings_for("m", weight_decay="1e-4", save_strategy="no", lora={"lora_dropout": "1e-1"})
     assert settings.passed_through == {"weight_decay": 1e-4, "save_strategy": "no"}
     assert settings.lora.model_dump()["lora_dropout"] == 0.1
     assert TrainSettings.parse(settings.model_dump(mode="json")).model_dump() == settings.model_dump()
@@ -45,6 +45,7 @@ def test_every_restricted_key_is_one_of_trls():
         ({"report_to": ["wandb"]}, "`wandb` section"),
         ({"gradient_accumulation_steps": 2, "global_batch_size": 4}, "only one"),
         ({"model_init_kwargs": "bfloat16"}, "section of keys"),
+        ({"model_init_kwargs": {"token": "hf_x"}}, "hf auth login"),
         ({"max_steps": 0}, "train=null"),
     ],
 )

@@ -105,6 +105,7 @@ def test_a_model_is_stale_once_anything_that_made_it_changes(tmp_path, tiny_mode
         return is_trained(settings_for(student, **SHORT | keys), data, trial)
 
     assert stands(logging_steps=5, save_steps=7, per_device_train_batch_size=2)
+    assert stands(**settings_for(student, **SHORT).model_dump(mode="json", exclude={"model"}))
     for change in ({"learning_rate": 1}, {"format": "s1"}, {"lora": True}, {"adam_beta2": 0.9}, {"max_steps": 3}):
         assert not stands(**change)
     assert not stands(data.model_copy(update={"limit": 4}))

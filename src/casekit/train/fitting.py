@@ -12,6 +12,7 @@ from casekit.runs.files import read_json, write_json
 from casekit.runs.folder import Trial
 from casekit.runs.settings import WandbSettings
 from casekit.runs.tracking import tracked
+from casekit.runs.workers import Workers
 from casekit.traces.reading import TraceSource
 from casekit.train.check import describe
 from casekit.train.checkpoints import Checkpoints
@@ -83,7 +84,8 @@ def fit(
         save(trainer, student, trial, record)
     if is_main and not checkpoints.keep:
         shutil.rmtree(folder.parent, ignore_errors=True)
-    trainer.accelerator.wait_for_everyone()
+    # Writing a large model can outlast the time-out of the trainer's own barrier.
+    Workers.current().wait()
     return record
 
 

@@ -32,13 +32,14 @@ def estimate_memory(student: Student, longest_row: int) -> dict[str, float]:
     text = config.get_text_config()
     hidden, layers = text.hidden_size, text.num_hidden_layers
     tokens = longest_row * settings.per_device_train_batch_size
-    # What one layer keeps for its backward pass, with fused attention: the MLP's four wide tensors, and a dozen narrow.
-    layer = tokens * _HALF * (4 * (getattr(text, "intermediate_size", None) or 4 * hidden) + 12 * hidden)
+    # What one layer keeps for its backward pass, with fused attention: four tensors of the MLP's width, the rest narrow.
+    layer = tokens * _HALF * (4 * (getattr(text, "intermediate_size", None) or 4 * hidden) + 20 * hidden)
 
     def activations(bytes_between_layers: int) -> int:
         if not settings.recomputes_activations:
-            return (layers + 1) * layer
-        return layers * tokens * hidden * bytes_between_layers + 2 * layer
+            return layers * layer + layer // 2
+        # Each layer's input, and one layer in full with the gradients that pass through it.
+        return layers * tokens * hidden * bytes_between_layers + layer + layer // 2
 
     # Between layers the activations have the precision of the embedding: float32 where it is trained and not sharded.
     single = state + trained * _HALF + activations(_HALF if settings.lora else 4)

@@ -30,11 +30,11 @@ _INCIDENTAL = (
 
 def training_fingerprint(settings: TrainSettings, data_version: str, seed: int) -> str:
     """The student counts by its content, so a run folder may move and new weights under an old name are noticed."""
-    keys = {
-        key: value for key, value in settings.model_dump(exclude={"model"}).items() if not key.startswith(_INCIDENTAL)
-    }
+    # Without the defaults, a key that a later casekit adds does not make every finished model stale.
+    given = settings.model_dump(exclude={"model"}, exclude_defaults=True)
+    keys = {key: value for key, value in given.items() if not key.startswith(_INCIDENTAL)}
     if "gradient_accumulation_steps" not in keys:
-        del keys["per_device_train_batch_size"]
+        keys.pop("per_device_train_batch_size", None)
     return fingerprint([keys, checkpoint_of(settings).version, given_template(settings), data_version, seed])
 
 

@@ -58,7 +58,7 @@ _RENAMED = {
     "dtype": "model_init_kwargs.dtype",
 }
 
-# The libraries check their richer types themselves, but would take YAML's `1e-5`, a string, for a number.
+# The libraries check their richer types themselves, but would take any string for a number or a switch.
 # peft's annotations are strings.
 _PLAIN_TYPES: dict[Any, Any] = {
     annotation: meaning
@@ -89,7 +89,7 @@ class LoraSettings(Settings):
 
     r: PositiveInt = 16
     """The adapter's rank."""
-    lora_alpha: PositiveFloat = 32
+    lora_alpha: PositiveFloat = 32.0
     """The adapter's update is scaled by lora_alpha / r."""
     target_modules: list[str] | str = "all-linear"
     """The layers to adapt: a list of names, or a regular expression."""
@@ -123,7 +123,7 @@ class TrainSettings(Settings):
     """The most rows in one forward pass. It changes speed and memory, not the global batch."""
     learning_rate: NonNegativeFloat = 2e-5
     """The peak learning rate. LoRA wants about ten times that of a full fine-tune."""
-    num_train_epochs: PositiveFloat = 3
+    num_train_epochs: PositiveFloat = 3.0
     """Passes over the data."""
     max_steps: int = -1
     """If positive, the number of optimiser steps, in place of num_train_epochs."""
@@ -154,8 +154,6 @@ class TrainSettings(Settings):
             raise ValueError(f"unknown key {renamed[0]!r}. Did you mean {_RENAMED[renamed[0]]!r}?")
         from trl import SFTConfig
 
-        # YAML reads a bare `no` as false.
-        values = {key: "no" if key.endswith("_strategy") and value is False else value for key, value in values.items()}
         return _with_library_keys(values, cls.model_fields, SFTConfig)
 
     @field_validator("format")
@@ -178,6 +176,8 @@ class TrainSettings(Settings):
                 raise ValueError(f"{key} cannot be {'changed' if allowed else 'set'} here. {reason}.")
         if not isinstance(self.model_arguments, dict):
             raise ValueError("model_init_kwargs is a section of keys, as in train.model_init_kwargs.dtype=bfloat16.")
+        if "token" in self.model_arguments:
+            raise ValueError("a token would be saved with the recipe and the model. Run `hf auth login` instead.")
         if self.max_steps == 0 or given.get("gradient_accumulation_steps", 1) < 1:
             raise ValueError("there would be no step to take. To evaluate a model as it is, set train=null.")
         reporters = given.get("report_to")
