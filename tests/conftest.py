@@ -17,6 +17,16 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_file_cache(tmp_path_factory):
+    """Keeps the parsed copies of the tests' files out of the user's cache."""
+    folder = str(tmp_path_factory.mktemp("assets"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_ASSETS_CACHE", folder)
+        patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """Public traces, labels and benchmarks that we may not redistribute."""

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from casekit.errors import CasekitError
 
@@ -17,7 +17,7 @@ def _expand_home(value: Any) -> Any:
 Location = Annotated[str, BeforeValidator(_expand_home)]
 """A Hub id or a local path."""
 
-LocalPath = Annotated[Path, AfterValidator(Path.expanduser)]
+LocalPath = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser())]
 
 
 def as_list(value: Any) -> Any:

@@ -88,7 +88,7 @@ def _content_hash(file: Path) -> str:
         with suppress(OSError):
             return (cached_assets_path("casekit", "hashes") / name).read_text()
     with file.open("rb") as stream:
-        digest = hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        digest = hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()
     if large:
         # A cache that cannot be written costs only time.
         with suppress(OSError), whole_file(cached_assets_path("casekit", "hashes") / name) as scratch:

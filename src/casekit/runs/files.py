@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -80,6 +80,29 @@ def write_table(path: Path, table: pa.Table) -> None:
     with whole_file(path) as scratch:
         stamped = table.replace_schema_metadata(versioned(table.schema).metadata)
         pq.write_table(stamped, scratch, compression="zstd", write_page_checksum=True)
+
+
+@contextmanager
+def table_writer(
+    path: Path, schema: pa.Schema, rows_a_group: int = 1024
+) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+    """Yields a function that appends a row, for tables too large to hold in memory."""
+    schema = versioned(schema)
+    rows: list[Mapping[str, Any]] = []
+    with whole_file(path) as scratch, pq.ParquetWriter(scratch, schema, compression="zstd") as writer:
+
+        def flush() -> None:
+            writer.write_table(pa.Table.from_pylist(rows, schema))
+            rows.clear()
+
+        def append(row: Mapping[str, Any]) -> None:
+            rows.append(row)
+            if len(rows) == rows_a_group:
+                flush()
+
+        yield append
+        if rows:
+            flush()
 
 
 def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:

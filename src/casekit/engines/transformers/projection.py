@@ -9,7 +9,7 @@ Projection = Callable[[Tensor], Tensor]
 
 
 def can_pack(weight: Tensor) -> bool:
-    return weight.device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return weight.device.type == "cpu" and bool(torch.backends.mkldnn.is_available())
 
 
 def project(linears: Sequence[nn.Linear], int8: bool = False) -> Projection:

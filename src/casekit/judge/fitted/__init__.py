@@ -1,0 +1,1 @@
+"""Small judges: linear heads on the causal states of a frozen model."""

@@ -1,0 +1,143 @@
+"""Lays a trace's prompts out as trees, token for token as the chat template would give each one alone."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+from typing import Any
+
+from casekit.engines.tree import Branch, Labels, PromptTree, Span
+from casekit.errors import CasekitError
+from casekit.judge import prompts
+from casekit.judge.aspects import Aspect
+from casekit.judge.prompts import SEPARATOR
+from casekit.judge.windows import window_starts
+from casekit.runs.files import fingerprint
+from casekit.traces.tokens import ChatTokenizer
+
+_PLACE = "\ue002"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One trace, ready to be judged."""
+
+    question: str
+    steps: Sequence[str]
+    starts: list[int | None]
+    """For each step, the first step shown with it; None where it does not fit."""
+    trees: dict[int, PromptTree]
+    """One for each window, under the first step that it judges."""
+
+    def spans(self, start: int, stop: int) -> list[tuple[int, Span]]:
+        """The spans that cover steps start..stop, each with its first step."""
+        found = []
+        for offset, tree in self.trees.items():
+            first, last = max(start, offset), min(stop, offset + len(tree.branches))
+            if first < last:
+                found.append((first, Span(tree, first - offset, last - offset)))
+        return found
+
+    @property
+    def tokens(self) -> int:
+        """What the one pass computes for all of it, beyond the rubric."""
+        return sum(
+            len(tree.trunk) - tree.shared + sum(branch.tokens for branch in tree.branches)
+            for tree in self.trees.values()
+        )
+
+
+class Planner:
+    def __init__(self, chat: ChatTokenizer, aspects: Sequence[Aspect], context: int) -> None:
+        self.chat, self.aspects, self.context = chat, aspects, context
+        self.rubric = prompts.rubric(aspects)
+        frame = prompts.before_verdict(chat, [{"role": "user", "content": _PLACE}])
+        self._opening, _, self._closing = frame.partition(_PLACE)
+
+        probes = [self._closing + prompts.probe(aspect) for aspect in aspects]
+        # Where a label is several tokens, those that both share are read as part of the probe.
+        answered = [[chat.encode(probe + label) for label in (prompts.YES, prompts.NO)] for probe in probes]
+        endings = [_common(pair) for pair in answered]
+        if any(len(tokens) == len(endings[0]) for tokens in answered[0]):
+            raise CasekitError(f"The tokenizer of {chat.tokenizer.name_or_path} cannot tell Yes from No.")
+        self.labels = Labels(*(tokens[len(endings[0])] for tokens in answered[0]))
+        stem = min(len(_common(endings)), min(map(len, endings)) - 1)
+        self._leaves = tuple(tuple(ending[stem:]) for ending in endings)
+        self._first_probe = probes[0] + prompts.YES
+        self._beyond_stem = len(answered[0][0]) - stem
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The wording, as the tokens of a sample prompt, and the window."""
+        sample = self.prompts("Q", ["A", "B", "C"], 1)
+        return {"rubric": self.rubric, "prompt": fingerprint([sample, self.labels]), "context": self.context}
+
+    def prompts(self, question: str, steps: Sequence[str], first: int) -> list[list[int]]:
+        """The reference: for each aspect, the whole prompt about the last of `steps`."""
+        text = prompts.before_verdict(self.chat, prompts.step_message(self.rubric, question, steps, first))
+        return [
+            _common([self.chat.encode(text + prompts.probe(aspect) + label) for label in (prompts.YES, prompts.NO)])
+            for aspect in self.aspects
+        ]
+
+    def lay_out(self, question: str, steps: Sequence[str]) -> Layout:
+        paragraphs = [prompts.step_paragraph(step) for step in steps]
+        opening = [self._opening + self.rubric, prompts.question_paragraph(question)]
+        rubric, asked, gap, *earlier, _ = self._paragraph_tokens([*opening, prompts.GAP, *paragraphs, "Step:"])
+        last = self._last_tokens(paragraphs)
+
+        room = self.context - len(rubric) - len(asked) - max(map(len, self._leaves)) - 1
+        starts = window_starts(room, len(gap), list(map(len, earlier)), list(map(len, last)))
+        trees = {}
+        for first, group in groupby(range(len(steps)), starts.__getitem__):
+            if first is None:
+                continue
+            judged = list(group)
+            trunk = [*rubric, *asked, *(gap if first else ())]
+            branches = []
+            for step in range(first, judged[-1] + 1):
+                if step >= judged[0]:
+                    # A step's last tokens can differ when a separator follows them, so they belong to the stem.
+                    shared = len(_common([earlier[step], last[step]]))
+                    branches.append(Branch(len(trunk) + shared, tuple(last[step][shared:]), self._leaves, len(trunk)))
+                trunk += earlier[step]
+            trees[judged[0]] = PromptTree(trunk[: branches[-1].at], branches, len(rubric))
+        return Layout(question, steps, starts, trees)
+
+    def checked(self) -> "Planner":
+        """Refuse a template or tokenizer under which the trees would not be the separate prompts."""
+        question, steps = 'What is "2 < 3"?', ["First,\n  compare $2$.\n\n", "So: yes!\n"]
+        layout = self.lay_out(question, steps)
+        if layout.starts != [0, 0]:
+            raise CasekitError(
+                f"A context of {self.context} tokens leaves no room beside the judge's rubric. Raise it."
+            )
+        [tree] = layout.trees.values()
+        for step, branch in enumerate(tree.branches):
+            if tree.prompts(branch) != self.prompts(question, steps[: step + 1], 0):
+                raise CasekitError(
+                    f"The chat template of {self.chat.tokenizer.name_or_path} rewrites messages, so steps cannot share "
+                    "a prefix. Set judge.method=separate."
+                )
+        return self
+
+    def _paragraph_tokens(self, paragraphs: list[str]) -> list[list[int]]:
+        """Each paragraph with its separator, tokenised in place: alone, the edges would split differently."""
+        [(ids, offsets)] = self.chat.encode_with_offsets([SEPARATOR.join(paragraphs)])
+        ends = [end for _, end in offsets]
+        cuts = [bisect_right(ends, at) for at in accumulate((len(text + SEPARATOR) for text in paragraphs), initial=0)]
+        return [ids[cuts[index] : cuts[index + 1]] for index in range(len(paragraphs))]
+
+    def _last_tokens(self, paragraphs: list[str]) -> list[list[int]]:
+        """Each paragraph as the end of a prompt, up to where the aspects part."""
+        lead = f".{SEPARATOR}"
+        encoded = self.chat.encode_with_offsets([lead + text + self._first_probe for text in paragraphs])
+        return [
+            ids[bisect_right([end for _, end in offsets], len(lead)) : -self._beyond_stem] for ids, offsets in encoded
+        ]
+
+
+def _common(sequences: Sequence[list[int]]) -> list[int]:
+    """What all begin with."""
+    first, last = min(sequences), max(sequences)
+    return first[: next((index for index, token in enumerate(first) if token != last[index]), len(first))]

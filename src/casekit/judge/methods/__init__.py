@@ -1,0 +1,1 @@
+"""Ways to get verdicts from a model."""

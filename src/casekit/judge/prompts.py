@@ -1,0 +1,70 @@
+"""What a judge reads. The CaSE paper does not publish its prompts; these are ours."""
+
+from collections.abc import Sequence
+
+from casekit.judge.aspects import Aspect
+from casekit.traces.tokens import ChatTokenizer, Message
+
+SEPARATOR = "\n\n"
+GAP = "(Earlier steps are left out.)"
+YES, NO = " Yes", " No"
+
+_TASK = (
+    "You are checking a solution one step at a time. Below are a question and the steps written so far; "
+    "the solution may be unfinished. Judge only the last step."
+)
+
+# Some templates write today's date into the prompt, which would change every score at midnight.
+_STOPPED_CLOCK = (
+    "{% macro strftime_now(form) %}{{ form | replace('%Y', '2025') | replace('%m', '01') | replace('%d', '01')"
+    " | replace('%B', 'January') | replace('%b', 'Jan') }}{% endmacro %}"
+)
+
+
+def criteria(aspects: Sequence[Aspect]) -> str:
+    return "\n".join(f"{aspect.word}: {aspect.definition}" for aspect in aspects)
+
+
+def rubric(aspects: Sequence[Aspect]) -> str:
+    """For a verdict read from the next token."""
+    form = "Reply with one line for each criterion, in any order: its name, a colon, and Yes or No."
+    return SEPARATOR.join([_TASK, criteria(aspects), form])
+
+
+def single_rubric(aspects: Sequence[Aspect]) -> str:
+    """For a reply that the judge writes itself. The aspect is named after the steps, so that prefixes are shared."""
+    return SEPARATOR.join([_TASK, criteria(aspects)])
+
+
+def question_paragraph(question: str) -> str:
+    return f"Question: {question.strip()}".rstrip()
+
+
+def step_paragraph(step: str) -> str:
+    return f"Step: {step.strip()}".rstrip()
+
+
+def probe(aspect: Aspect) -> str:
+    return f"{aspect.word}:"
+
+
+def step_message(opening: str, question: str, steps: Sequence[str], first: int, closing: str = "") -> list[Message]:
+    """Asks about the last of `steps`, showing them from `first` on. No system turn: some models lack one."""
+    paragraphs = [
+        opening,
+        question_paragraph(question),
+        GAP if first else "",
+        *map(step_paragraph, steps[first:]),
+        closing,
+    ]
+    return [{"role": "user", "content": SEPARATOR.join(filter(None, paragraphs))}]
+
+
+def before_verdict(chat: ChatTokenizer, messages: Sequence[Message]) -> str:
+    """The templated prompt, with thinking switched off."""
+    template = chat.tokenizer.chat_template and _STOPPED_CLOCK + "\n" + chat.tokenizer.get_chat_template()
+    text = chat.render(messages, enable_thinking=False, chat_template=template)
+    # R1's and QwQ's templates open the thinking whatever they are told.
+    if text.rstrip().endswith(chat.control("<think>")):
+        return text.rstrip() + chat.control("\n\n</think>\n\n")
+    return text

@@ -1,0 +1,56 @@
+"""The `judge` section of a recipe."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, PositiveInt, field_validator
+
+from casekit.engines.settings import EngineSettings
+from casekit.judge.aspects import ASPECTS, Aspect
+from casekit.settings import LocalPath, Location, as_list, suggest
+
+# An aspect's scores are a column beside these, in the store and in curated datasets.
+_TAKEN = {"key", "id", "question", "steps", "windowed", "failures", "thinking", "attempt", "gold", "system", "messages"}
+
+
+class JudgeSettings(EngineSettings):
+    model: Location = "Qwen/Qwen3-8B"
+    """A Hub id or folder of a chat model or a fitted judge, or casekit-mini."""
+    aspects: dict[str, str | None] | None = None
+    """Any of relevance, coherence, correctness and `NAME: what holds of a passing step`; by default the first two."""
+    method: Literal["one_pass", "separate", "reasoning", "best_of_n"] = "one_pass"
+    """CaSE in one pass; its reference, a prompt per step; CaSE with written reasons; or the whole-trace baseline."""
+    samples: PositiveInt | None = None
+    """Written judgements that vote on a step: by default 1 for reasoning and 8 for best_of_n."""
+    temperature: NonNegativeFloat = 0.7
+    """For written judgements."""
+    max_tokens: PositiveInt = 2048
+    """The most tokens in a written judgement."""
+    store: LocalPath | None = None
+    """The folder of stored scores, which recipes may share; by default OUT/scores."""
+
+    @property
+    def chosen_aspects(self) -> list[Aspect]:
+        chosen = self.aspects or dict.fromkeys(["relevance", "coherence"])
+        return [Aspect.define(name, definition) if definition else ASPECTS[name] for name, definition in chosen.items()]
+
+    @field_validator("aspects", mode="before")
+    @classmethod
+    def _read_list(cls, value: Any) -> Any:
+        if not isinstance(value := as_list(value), list | tuple):
+            return value
+        entries = [entry if isinstance(entry, Mapping) else {str(entry): None} for entry in value]
+        return {name: definition for entry in entries for name, definition in entry.items()}
+
+    @field_validator("aspects")
+    @classmethod
+    def _check_aspects(cls, aspects: dict[str, str | None] | None) -> dict[str, str | None] | None:
+        if aspects == {}:
+            raise ValueError("there is nothing to judge. Name at least one aspect.")
+        for name, definition in (aspects or {}).items():
+            if not definition and name not in ASPECTS:
+                raise ValueError(f"unknown aspect {name!r}. {suggest(name, ASPECTS)} Define your own as `NAME: text`.")
+            if name in _TAKEN or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+                raise ValueError(f"{name!r} cannot name an aspect. Use another lower-case word.")
+        return aspects

@@ -1,0 +1,73 @@
+"""What a judge made of many traces, and warnings where that cannot be right."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from casekit.judge.scores import StepScores
+
+logger = logging.getLogger(__name__)
+
+_NEARLY_ALL = 0.98
+_ENOUGH_STEPS = 10
+
+
+class Statistics:
+    def __init__(self, thresholds: Mapping[str, float]) -> None:
+        self.thresholds = thresholds
+        self.traces = self.passing_traces = self.steps = self.windowed_steps = 0
+        self.verdicts: Counter[str] = Counter()
+        self.passes: Counter[str] = Counter()
+        self.failures: Counter[str] = Counter()
+
+    def add(self, scores: StepScores) -> None:
+        self.traces += 1
+        self.passing_traces += scores.passes(self.thresholds)
+        self.steps += len(next(iter(scores.values())))
+        self.windowed_steps += len(scores.windowed)
+        self.failures.update(scores.failed.values())
+        for aspect, least in self.thresholds.items():
+            known = [score for score in scores[aspect] if score is not None]
+            self.verdicts[aspect] += len(known)
+            self.passes[aspect] += sum(score >= least for score in known)
+
+    @property
+    def pass_rates(self) -> dict[str, float | None]:
+        """Of the steps that have a verdict."""
+        return {
+            aspect: self.passes[aspect] / self.verdicts[aspect] if self.verdicts[aspect] else None
+            for aspect in self.thresholds
+        }
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "traces": self.traces,
+            "steps": self.steps,
+            "passing_traces": self.passing_traces,
+            "pass_rates": self.pass_rates,
+            "windowed_steps": self.windowed_steps,
+            "failed_steps": self.failures.total(),
+        }
+
+    def warn(self) -> None:
+        for aspect, rate in self.pass_rates.items():
+            if rate is not None and self.verdicts[aspect] >= _ENOUGH_STEPS and max(rate, 1 - rate) >= _NEARLY_ALL:
+                logger.warning(
+                    "The judge %s nearly every step on %s (%.1f%% pass at %.2g), so it may not be judging at all. "
+                    "Test it with `casekit check`; curate.drop_fraction uses its ranking instead of its verdicts.",
+                    "passes" if rate > 0.5 else "fails",
+                    aspect,
+                    100 * rate,
+                    self.thresholds[aspect],
+                )
+        if self.windowed_steps:
+            logger.warning(
+                "%d of %d steps were judged through a window: their traces are longer than the judge's context.",
+                self.windowed_steps,
+                self.steps,
+            )
+        for reason, steps in self.failures.most_common(3):
+            logger.warning("%d of %d steps have no verdict, and neither pass nor fail: %s.", steps, self.steps, reason)
+        if self.traces and not self.steps:
+            logger.warning("No trace has a step to judge. Check data.part.")

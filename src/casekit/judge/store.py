@@ -1,0 +1,169 @@
+"""Scores on disk: a folder for each judge, to which any number of processes add Parquet files."""
+
+import json
+import logging
+import sqlite3
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from casekit.errors import CasekitError
+from casekit.judge.scores import StepScores
+from casekit.runs.files import read_json, read_table, write_json, write_table
+
+logger = logging.getLogger(__name__)
+
+DESCRIPTION = "judge.json"
+_BATCH_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Scored:
+    key: str
+    id: str
+    question: str
+    steps: Sequence[str]
+    scores: StepScores
+
+
+class ScoreStore:
+    """Files are never changed. Where several hold one trace, the row with the most verdicts counts."""
+
+    def __init__(self, folder: Path | None, aspects: Sequence[str], description: Mapping[str, Any]) -> None:
+        """Without a folder, scores last as long as this object."""
+        self.folder, self.aspects, self._description = folder, list(aspects), description
+        # An unnamed database spills to a temporary file, so memory stays flat however many traces there are.
+        self._index = sqlite3.connect("", check_same_thread=False)
+        self._index.execute("CREATE TABLE scores (key TEXT PRIMARY KEY, merit INTEGER, scores BLOB, notes TEXT)")
+        self._indexed: set[Path] = set()
+        self._unwritten: dict[str, Scored] = {}
+        self._opened = self._written = time.monotonic()
+        self.refresh()
+
+    @classmethod
+    def open(cls, folder: Path) -> "ScoreStore":
+        description = read_json(folder / DESCRIPTION)
+        return cls(folder, description["aspects"], description)
+
+    def refresh(self) -> None:
+        """Take in the files that other processes have added."""
+        for file in sorted(set(self.folder.glob("[!.]*.parquet")) - self._indexed) if self.folder else ():
+            if table := self._read(file, ["key", "windowed", "failures", *self.aspects]):
+                self._add_to_index(table)
+            self._indexed.add(file)
+
+    def get(self, key: str) -> StepScores | None:
+        found = self._index.execute("SELECT scores, notes FROM scores WHERE key = ?", (key,)).fetchone()
+        if found is None:
+            return None
+        scores = StepScores(self.aspects, 0)
+        table = np.frombuffer(found[0]).reshape(-1, len(self.aspects)).T
+        scores.update(zip(self.aspects, np.where(np.isnan(table), None, table).tolist(), strict=True))  # type: ignore[call-overload]
+        if found[1]:
+            scores.windowed, failures = json.loads(found[1])
+            scores.failed = {failure["step"]: failure["reason"] for failure in failures}
+        return scores
+
+    def put(self, row: Scored) -> None:
+        """Known at once, and on disk after the next `flush`."""
+        table = np.array([row.scores[aspect] for aspect in self.aspects], dtype=float).T
+        self._upsert([_index_row(row.key, table, row.scores.windowed, _failures(row.scores))])
+        if self.folder:
+            self._unwritten[row.key] = row
+
+    def flush_if_due(self) -> None:
+        """Every few seconds at first and every minute in a long run, which would otherwise leave 100,000 files."""
+        now = time.monotonic()
+        if len(self._unwritten) >= _BATCH_ROWS or now - self._written >= min(60, 1 + (now - self._opened) / 50):
+            self.flush()
+
+    def flush(self) -> None:
+        if not self.folder or not self._unwritten:
+            return
+        if not (self.folder / DESCRIPTION).exists():
+            write_json(self.folder / DESCRIPTION, {**self._description, "aspects": self.aspects})
+        rows = [
+            {
+                "key": row.key,
+                "id": row.id,
+                "question": row.question,
+                "steps": row.steps,
+                "windowed": row.scores.windowed,
+                "failures": _failures(row.scores),
+                **row.scores,
+            }
+            for row in self._unwritten.values()
+        ]
+        file = self.folder / f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet"
+        write_table(file, pa.Table.from_pylist(rows, self._schema))
+        self._indexed.add(file)
+        self._unwritten.clear()
+        self._written = time.monotonic()
+
+    def __iter__(self) -> Iterator[Scored]:
+        """Each trace on disk, once."""
+        seen = set()
+        for file in sorted(self._indexed):
+            table = self._read(file, ["key", "id", "question", "steps"])
+            for row in table.to_pylist() if table else ():
+                if row["key"] not in seen and (scores := self.get(row["key"])):
+                    seen.add(row["key"])
+                    yield Scored(**row, scores=scores)
+
+    @property
+    def _schema(self) -> pa.Schema:
+        return pa.schema(
+            {
+                **dict.fromkeys(["key", "id", "question"], pa.string()),
+                "steps": pa.list_(pa.string()),
+                **dict.fromkeys(self.aspects, pa.list_(pa.float64())),
+                "windowed": pa.list_(pa.int32()),
+                "failures": pa.list_(pa.struct({"step": pa.int32(), "reason": pa.string()})),
+            }
+        )
+
+    def _read(self, file: Path, columns: list[str]) -> pa.Table | None:
+        try:
+            return read_table(file, columns)
+        except PermissionError:
+            raise CasekitError(
+                f"{file} cannot be read. Ask its owner for access, or set another judge.store."
+            ) from None
+        except (pa.ArrowException, OSError) as error:
+            logger.warning("%s is damaged and is passed over; its traces will be judged again. (%s)", file, error)
+            return None
+
+    def _add_to_index(self, table: pa.Table) -> None:
+        columns = [table[aspect].combine_chunks() for aspect in self.aspects]
+        scores = np.stack([column.values.to_numpy(zero_copy_only=False) for column in columns], axis=1)
+        bounds = columns[0].offsets.to_pylist()
+        rows = zip(*(table[name].to_pylist() for name in ("key", "windowed", "failures")), strict=True)
+        self._upsert(
+            [_index_row(key, scores[bounds[row] : bounds[row + 1]], *notes) for row, (key, *notes) in enumerate(rows)]
+        )
+
+    def _upsert(self, rows: list[tuple[str, int, bytes, str | None]]) -> None:
+        self._index.executemany(
+            "INSERT INTO scores VALUES (?, ?, ?, ?) ON CONFLICT (key) DO UPDATE"
+            " SET merit = excluded.merit, scores = excluded.scores, notes = excluded.notes"
+            " WHERE excluded.merit >= merit",
+            rows,
+        )
+
+
+def _failures(scores: StepScores) -> list[dict[str, Any]]:
+    return [{"step": step, "reason": reason} for step, reason in scores.failed.items()]
+
+
+def _index_row(
+    key: str, table: np.ndarray, windowed: list[int], failures: list[dict[str, Any]]
+) -> tuple[str, int, bytes, str | None]:
+    """`table` is [step, aspect], with NaN for no verdict."""
+    verdicts = int(np.count_nonzero(table == table))
+    return key, verdicts, table.tobytes(), json.dumps([windowed, failures]) if windowed or failures else None
