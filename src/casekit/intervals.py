@@ -1,7 +1,8 @@
 """Figures with 95% intervals that treat the question as the unit."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,11 +30,23 @@ def resample_questions(questions: Sequence[Hashable], draws: int) -> Iterator[Ro
         yield np.concatenate([groups[group] for group in generator.integers(len(groups), size=len(groups))])
 
 
-def bootstrap(statistic: Callable[[Rows], float | None], questions: Sequence[Hashable], draws: int = 1000) -> Estimate:
-    """A statistic of rows with its percentile interval. `questions` names each row's question."""
-    value = statistic(np.arange(len(questions))) if len(questions) else None
-    if value is None or len(set(questions)) < 2:
-        return Estimate(value)
-    values = [drawn for rows in resample_questions(questions, draws) if (drawn := statistic(rows)) is not None]
-    low, high = np.percentile(values, [2.5, 97.5])
-    return Estimate(value, float(low), float(high))
+def bootstrap_figures(
+    figures: Callable[[Rows], Mapping[str, float | None]], questions: Sequence[Hashable], draws: int = 1000
+) -> dict[str, Any]:
+    """Named figures of some rows, with their percentile intervals under `intervals`. `questions` has each row's."""
+    values = figures(np.arange(len(questions), dtype=np.intp))
+    drawn = [figures(rows) for rows in resample_questions(questions, draws)] if len(set(questions)) > 1 else []
+    intervals = {
+        name: np.percentile(defined, [2.5, 97.5]).tolist()
+        for name in values
+        if (defined := [value for sample in drawn if (value := sample[name]) is not None])
+    }
+    return {**values, "intervals": intervals}
+
+
+def shown(figures: Mapping[str, Any], name: str) -> str:
+    """One of the figures from `bootstrap_figures`, for a table."""
+    if figures.get(name) is None:
+        return "-"
+    interval = figures["intervals"].get(name)
+    return f"{figures[name]:.3f}" + (" ({:.2f} to {:.2f})".format(*interval) if interval else "")

@@ -1,0 +1,1 @@
+"""How good a judge is: against labelled steps, and on planted faults."""

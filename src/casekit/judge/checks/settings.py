@@ -1,0 +1,27 @@
+"""The `agreement` and `check` sections of a recipe."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from casekit.settings import Settings, as_list
+
+FaultName = Literal["off_topic", "repeated", "swapped", "missing", "changed_number"]
+
+
+class AgreementSettings(Settings):
+    best_of_n: bool = False
+    """Also run the whole-trace Best-of-8 baseline with the same model, and show it beside the judge."""
+
+
+class CheckSettings(Settings):
+    faults: Annotated[tuple[FaultName, ...], BeforeValidator(as_list), Field(min_length=1)] = (
+        "off_topic",
+        "repeated",
+        "swapped",
+        "missing",
+        "changed_number",
+    )
+    """The faults to plant, each once in each trace."""
+    traces: Annotated[int, Field(ge=2)] = 100
+    """How many traces to draw from the data."""

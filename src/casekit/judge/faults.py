@@ -1,0 +1,100 @@
+"""Faults planted in traces, to test a judge without labels and to give a fitted one more to learn from."""
+
+import random
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from casekit.judge.labels import Label, LabelledTrace
+
+Steps = Sequence[str]
+_NUMBER = re.compile(r"\d+")
+
+
+@dataclass(frozen=True)
+class Fault:
+    plant: Callable[[Steps, int, str, random.Random], list[str] | None]
+    """From the steps, a place and a foreign step: the faulty steps for that place, or None if it does not suit."""
+    aspects: tuple[str, ...]
+    """Those that should catch it, the most fitting first."""
+
+
+def _off_topic(steps: Steps, at: int, foreign: str, draw: random.Random) -> list[str]:
+    return [foreign]
+
+
+def _repeated(steps: Steps, at: int, foreign: str, draw: random.Random) -> list[str]:
+    return [steps[draw.randrange(at)]]
+
+
+def _swapped(steps: Steps, at: int, foreign: str, draw: random.Random) -> list[str] | None:
+    return [steps[at + 1], steps[at]] if at + 1 < len(steps) else None
+
+
+def _missing(steps: Steps, at: int, foreign: str, draw: random.Random) -> list[str] | None:
+    return [steps[at + 2]] if at + 2 < len(steps) else None
+
+
+def _changed_number(steps: Steps, at: int, foreign: str, draw: random.Random) -> list[str] | None:
+    """Changes a number that the step takes over from an earlier one, so that it contradicts them."""
+    known = set(_NUMBER.findall(" ".join(steps[:at])))
+    step = steps[at]
+    # The number that opens a step is its place in a list.
+    numbers = [match for match in _NUMBER.finditer(step) if match.group() in known and match.start() > len("**Step ")]
+    if not numbers:
+        return None
+    last_digit = draw.choice(numbers).end() - 1
+    return [f"{step[:last_digit]}{(int(step[last_digit]) + draw.randint(1, 9)) % 10}{step[last_digit + 1 :]}"]
+
+
+FAULTS = {
+    "off_topic": Fault(_off_topic, ("relevance", "coherence")),
+    "repeated": Fault(_repeated, ("relevance",)),
+    "swapped": Fault(_swapped, ("coherence",)),
+    "missing": Fault(_missing, ("coherence",)),
+    "changed_number": Fault(_changed_number, ("correctness", "coherence")),
+}
+
+
+def foreign_step(question: str, traces: Sequence[tuple[str, Steps]], draw: random.Random) -> str | None:
+    others = [steps for asked, steps in draw.sample(traces, min(len(traces), 50)) if asked != question and steps]
+    return draw.choice(others[0]) if others else None
+
+
+def plant(fault: Fault, steps: Steps, foreign: str, draw: random.Random) -> tuple[int, list[str]] | None:
+    """A random place after the first step that suits the fault, and the faulty steps for it."""
+    for at in draw.sample(range(1, len(steps)), max(0, len(steps) - 1)):
+        if faulty := fault.plant(steps, at, foreign, draw):
+            return at, faulty
+    return None
+
+
+def planted_copies(traces: Sequence[LabelledTrace], seed: int) -> list[LabelledTrace]:
+    """A copy of each trace with an off-topic and a repeated step put in, ending on a gap or a changed number.
+
+    Several faults share a copy because reading the trace is what costs. The trace's own steps keep their labels.
+    """
+    pool = [(trace.question, trace.steps) for trace in traces]
+    copies = []
+    for trace in traces:
+        draw = random.Random(f"{seed} {trace.question} {len(trace.steps)}")
+        foreign = foreign_step(trace.question, pool, draw)
+        if foreign is None or len(trace.steps) < 2:
+            continue
+        entries: list[tuple[str, dict[str, Label]]] = [
+            (step, {aspect: labels[index] for aspect, labels in trace.labels.items()})
+            for index, step in enumerate(trace.steps)
+        ]
+        ending = FAULTS[draw.choice(["missing", "changed_number"])]
+        at = draw.randrange((len(entries) + 1) // 2, len(entries))
+        if faulty := ending.plant(trace.steps, at, foreign, draw):
+            entries[at:] = [(faulty[0], dict.fromkeys(ending.aspects, 0.0))]
+        for fault in (FAULTS["repeated"], FAULTS["off_topic"]):
+            if found := plant(fault, [step for step, _ in entries], foreign, draw):
+                entries.insert(found[0], (found[1][0], dict.fromkeys(fault.aspects, 0.0)))
+        labels = {aspect: [known.get(aspect) for _, known in entries] for aspect in trace.labels}
+        steps = tuple(step for step, _ in entries)
+        copies.append(
+            replace(trace, steps=steps, labels=labels, source="planted", first_error_only=False, planted=True)
+        )
+    return copies

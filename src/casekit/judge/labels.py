@@ -1,0 +1,168 @@
+"""Labelled steps, from our plain form and from the public sets."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from casekit.errors import CasekitError
+from casekit.traces.rows import Row, load_rows
+from casekit.traces.settings import DataSettings
+
+logger = logging.getLogger(__name__)
+
+Label = float | None
+"""1 passes and 0 fails; a judge's probability lies between. None is unlabelled."""
+
+
+@dataclass(frozen=True)
+class LabelledTrace:
+    question: str
+    steps: tuple[str, ...]
+    labels: dict[str, list[Label]]
+    source: str = ""
+    """The file that it came from."""
+    first_error_only: bool = False
+    """Correctness is labelled up to the first wrong step, as in ProcessBench."""
+    answer_correct: bool | None = None
+    planted: bool = False
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    """The least passing label, where the labels are a judge's probabilities."""
+
+    def passes(self, aspect: str, step: int) -> bool | None:
+        label = self.labels[aspect][step]
+        return None if label is None else label >= self.thresholds.get(aspect, 0.5)
+
+    def solution_passes(self, aspect: str) -> bool | None:
+        """Whether every step passes; None where the labels leave that open."""
+        verdicts = {self.passes(aspect, step) for step in range(len(self.labels.get(aspect, ())))}
+        return False if False in verdicts else True if verdicts == {True} else None
+
+    @cached_property
+    def group(self) -> str:
+        """The same for one question however it is spaced, cased or punctuated."""
+        return "".join(re.findall(r"\w+", self.question.casefold()))
+
+
+def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrace]:
+    """`aspects` are the columns to look for beside the built-in three."""
+    rows = load_rows(data)
+    wanted = list(dict.fromkeys(["relevance", "coherence", "correctness", *aspects]))
+    traces = []
+    for index, row in enumerate(rows):
+        row = {name.strip().lower(): value for name, value in row.items() if value is not None} | {
+            name: row.get(column) for name, column in data.columns.items() if column
+        }
+        try:
+            traces.append(_labelled(row, wanted, rows.where(index)))
+        except CasekitError as error:
+            raise CasekitError(f"{rows.where(index)}: {error}") from None
+    return traces
+
+
+def _labelled(row: Row, aspects: Sequence[str], where: str) -> LabelledTrace:
+    question = row.get("question") or row.get("problem")
+    steps = row.get("steps") or row.get("model_output_step_format")
+    if not isinstance(question, str) or not isinstance(steps, list):
+        raise CasekitError(f"labelled steps need a `question` and a list of `steps`, but it has {', '.join(row)}.")
+    steps = ["\n".join(step) if isinstance(step, list) else step for step in steps]
+    if not all(isinstance(step, str) for step in steps):
+        raise CasekitError("every step must be text.")
+
+    labels = {aspect: _per_step(row[aspect], len(steps), aspect) for aspect in aspects if aspect in row}
+    first_error = next((read(row[name]) for name, read in _FIRST_ERROR.items() if name in row), None)
+    source = where.rpartition(", ")[0]
+    if "rating" in row:
+        labels.setdefault("relevance", _per_step(row["rating"], len(steps), "rating"))
+    first_error_only = first_error is not None and "correctness" not in labels
+    if first_error is not None and first_error_only:
+        labels["correctness"] = _up_to_first_error(first_error, len(steps))
+    if "error_steps" in row:
+        aspect = _planted_aspect(str(row.get("classification", source.rpartition("/")[2])))
+        labels[aspect] = _all_but(row["error_steps"], len(steps), where)
+    if not labels:
+        raise CasekitError(f"it has no labels. Give a list of 0, 1 or null under one of: {', '.join(aspects)}.")
+    return LabelledTrace(question, tuple(steps), labels, source, first_error_only, _answer_correct(row))
+
+
+def _per_step(values: Any, steps: int, column: str) -> list[Label]:
+    """A label for each step; in place of one, a list of several raters' labels stands for their majority."""
+    if not isinstance(values, list) or len(values) != steps:
+        found = f"{len(values)} labels" if isinstance(values, list) else repr(values)
+        raise CasekitError(
+            f"`{column}` has {found} for {steps} steps. Give one label, or one list of raters' labels, a step."
+        )
+    return [_majority(value, column) if isinstance(value, list) else _label(value, column) for value in values]
+
+
+def _label(value: Any, column: str) -> Label:
+    if value is None:
+        return None
+    if value not in (0, 1, "0", "1"):
+        raise CasekitError(f"`{column}` holds {value!r}. A label is 1 (passes), 0 (fails) or null.")
+    return float(value)
+
+
+def _majority(votes: list[Any], column: str) -> Label:
+    cast = [label for vote in votes if (label := _label(vote, column)) is not None]
+    return None if 2 * sum(cast) == len(cast) else float(2 * sum(cast) > len(cast))
+
+
+def _step_number(value: Any) -> int:
+    if isinstance(value, bool) or not re.fullmatch(r"-?\d+(\.0)?", str(value).strip()):
+        raise CasekitError(f"the first wrong step is given as {value!r}, which is not a step's number.")
+    return int(float(value))
+
+
+def _counted_from_one(value: Any) -> int:
+    if value == "N/A":
+        return -1
+    if (number := _step_number(value)) < 1:
+        raise CasekitError(f"the first wrong step is {number}, but this column counts from 1 and has N/A for none.")
+    return number - 1
+
+
+# Each gives the first wrong step counted from 0, or -1 where there is none.
+_FIRST_ERROR: dict[str, Callable[[Any], int]] = {
+    "label": _step_number,
+    "model_output_solution_first_error_step": _counted_from_one,
+}
+
+
+def _up_to_first_error(first: int, steps: int) -> list[Label]:
+    if not -1 <= first < steps:
+        raise CasekitError(f"its first wrong step is not among its {steps} steps.")
+    return [1.0 if first < 0 or step < first else 0.0 if step == first else None for step in range(steps)]
+
+
+def _planted_aspect(kind: str) -> str:
+    """PRMBench names the kind of fault in a column or in the file's name."""
+    for word, aspect in {"redunden": "relevance", "redundan": "relevance", "contradiction": "coherence"}.items():
+        if word in kind.lower():
+            return aspect
+    raise CasekitError(
+        "`error_steps` does not say which aspect fails. Put `redundancy` or `contradiction` in the file's name or in a "
+        "`classification` column, or give a list of labels under the aspect's name."
+    )
+
+
+def _all_but(errors: Any, steps: int, where: str) -> list[Label]:
+    if not isinstance(errors, list):
+        raise CasekitError(f"`error_steps` is {errors!r}, not a list of step numbers counted from 1.")
+    wrong = {_step_number(number) for number in errors}
+    if beyond := sorted(number for number in wrong if not 1 <= number <= steps):
+        logger.warning("%s: `error_steps` names step %s of %d, which is ignored.", where, beyond[0], steps)
+    return [float(step not in wrong) for step in range(1, steps + 1)]
+
+
+def _answer_correct(row: Row) -> bool | None:
+    if "model_output_answer_correctness" in row:
+        return bool(row["model_output_answer_correctness"] == "correct")
+    if "answer_correct" in row:
+        return _label(row["answer_correct"], "answer_correct") == 1
+    # The ProcessBench-style copy of MR-GSM8K names no generator, and its flag only repeats whether a step is wrong.
+    if "final_answer_correct" in row and row.get("generator") != "":
+        return _label(row["final_answer_correct"], "final_answer_correct") == 1
+    return None

@@ -1,0 +1,85 @@
+"""The commands that test a judge against labels, and fit one to them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from casekit.errors import CasekitError
+from casekit.judge.aspects import ASPECTS, Aspect
+from casekit.judge.checks.agreement import agreement
+from casekit.judge.checks.outcomes import answer_tables
+from casekit.judge.checks.settings import AgreementSettings
+from casekit.judge.fitted.card import is_fitted
+from casekit.judge.fitted.fitting import fit_judge
+from casekit.judge.fitted.settings import FitSettings
+from casekit.judge.judge import Judge
+from casekit.judge.labels import LabelledTrace, read_labels
+from casekit.judge.settings import JudgeSettings
+from casekit.judge.teacher import find_scores, read_teacher
+from casekit.traces.settings import DataSettings
+
+
+def judge_for_labels(settings: JudgeSettings, traces: Sequence[LabelledTrace]) -> Judge:
+    """A chat model is asked about correctness too where that is labelled. Otherwise its prompt is that of curation."""
+    if settings.aspects is None and not is_fitted(settings) and any("correctness" in trace.labels for trace in traces):
+        settings = settings.model_copy(update={"aspects": dict.fromkeys(ASPECTS)})
+    judge = Judge.from_settings(settings)
+    labelled = {aspect for trace in traces for aspect, labels in trace.labels.items() if set(labels) - {None}}
+    if labelled.isdisjoint(judge.aspects):
+        raise CasekitError(
+            f"The data has labels for {', '.join(sorted(labelled)) or 'nothing'}, but the judge scores "
+            f"{', '.join(judge.aspects)}. Set judge.aspects, or use other labels."
+        )
+    return judge
+
+
+def labelled_traces(data: DataSettings, judge: JudgeSettings) -> tuple[list[LabelledTrace], list[Aspect]]:
+    """Labels, or another judge's scores, and the aspects that they are about."""
+    if scores := find_scores(str(data.path)):
+        traces, aspects = read_teacher(scores, data.limit)
+    else:
+        traces, aspects = read_labels(data, list(judge.aspects or ())), list(ASPECTS.values())
+    if judge.aspects:
+        known = {aspect.name: aspect for aspect in aspects}
+        return traces, [
+            aspect if judge.aspects[aspect.name] else known.get(aspect.name, aspect) for aspect in judge.chosen_aspects
+        ]
+    return traces, [aspect for aspect in aspects if any(aspect.name in trace.labels for trace in traces)]
+
+
+def measure_agreement(
+    traces: Sequence[LabelledTrace], judge: Judge, thresholds: dict[str, float], settings: AgreementSettings
+) -> dict[str, Any]:
+    baseline = None
+    if settings.best_of_n:
+        if is_fitted(judge.settings):
+            raise CasekitError("A fitted judge cannot write, so it has no Best-of-N. Unset agreement.best_of_n.")
+        labelled = {name for name in thresholds if any(name in trace.labels for trace in traces)}
+        aspects = {
+            name: text
+            for name, text in (judge.settings.aspects or dict.fromkeys(judge.aspects)).items()
+            if name in labelled
+        }
+        baseline = Judge.from_settings(
+            judge.settings.model_copy(update={"method": "best_of_n", "aspects": aspects, "samples": None})
+        )
+
+    def judged_by(each: Judge) -> list[tuple[LabelledTrace, Any]]:
+        scores = each.score_many([(trace.question, trace.steps) for trace in traces])
+        each.close()
+        return list(zip(traces, scores, strict=True))
+
+    judged = judged_by(judge)
+    return {
+        "judge": judge.settings.model,
+        "method": judge.settings.method,
+        "traces": len(traces),
+        "aspects": agreement(judged, thresholds),
+        "best_of_n": baseline and agreement(judged_by(baseline), baseline.thresholds),
+        "answers": answer_tables(judged, thresholds),
+    }
+
+
+def fit(data: DataSettings, judge: JudgeSettings, settings: FitSettings, output: Path) -> dict[str, Any]:
+    card = fit_judge(*labelled_traces(data, judge), judge, settings, output)
+    return {"judge": str(output / "judge"), "layers": card.layers, "thresholds": card.thresholds, **card.fitting}
