@@ -1,0 +1,55 @@
+"""What a strategy decides about a row."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from casekit.curate.rule import Failing
+from casekit.judge.pool import Row
+from casekit.judge.scores import StepScores
+from casekit.traces.trace import BadRow
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """What is remembered of a row while the whole pool is weighed."""
+
+    index: int
+    id: str
+    key: str
+    steps: int
+    characters: int
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        return cls(
+            row.index, row.trace.id, row.key, len(row.steps.all), len(row.trace.thinking) + len(row.trace.attempt)
+        )
+
+
+@dataclass(frozen=True)
+class Keep:
+    row: Row
+    scores: StepScores | None = None
+    pruned: Sequence[Failing] = ()
+    masked: Sequence[Failing] = ()
+    spared: Sequence[Failing] = ()
+    """Steps that fail, but hold the final answer."""
+
+
+@dataclass(frozen=True)
+class Drop:
+    entry: Entry
+    reason: str
+    failing: Failing | None = None
+
+
+Decision = Keep | Drop | BadRow
+
+
+@dataclass(frozen=True)
+class Outcome:
+    decisions: Iterable[Decision]
+    """One for each row. It may be a generator, and is read once."""
+    judged: dict[str, Any] | None = None
+    """The statistics of the rows that were judged in full, which stand for the pool."""

@@ -1,0 +1,108 @@
+"""The curate stage: run an arm's strategy, and write its dataset and decisions."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from casekit.curate.card import DATA_FILE, dataset_card
+from casekit.curate.decision import Decision, Keep
+from casekit.curate.records import DECISIONS, DatasetRecords, decision_records
+from casekit.curate.settings import CurateSettings
+from casekit.curate.strategies.table import STRATEGIES
+from casekit.curate.tally import Tally
+from casekit.errors import CasekitError
+from casekit.judge.pool import Pool
+from casekit.progress import progress
+from casekit.runs.files import fingerprint, read_json, table_writer, whole_folder, write_json
+from casekit.runs.folder import Trial
+
+logger = logging.getLogger(__name__)
+
+_SUMMARY = "curation.json"
+
+
+def curated_folder(settings: CurateSettings, trial: Trial) -> Path:
+    """Holds `dataset/` and the decisions."""
+    return trial.folder if STRATEGIES[settings.strategy].draws_for_each_seed else trial.arm_folder
+
+
+def finished_curation(pool: Pool, settings: CurateSettings, trial: Trial) -> dict[str, Any] | None:
+    """The summary of an earlier curation that doing it again would only repeat."""
+    folder = curated_folder(settings, trial)
+    if not all((folder / name).exists() for name in (_SUMMARY, "decisions.parquet", f"dataset/{DATA_FILE}")):
+        return None
+    stored = read_json(folder / _SUMMARY)
+    if stored["fingerprint"] != _fingerprint(pool, settings, trial) or not stored["final"]:
+        return None
+    return {"dataset": str(folder / "dataset"), **stored["summary"], "skipped": True}
+
+
+def curate(pool: Pool, settings: CurateSettings, trial: Trial) -> dict[str, Any]:
+    folder = curated_folder(settings, trial)
+    folder.mkdir(parents=True, exist_ok=True)
+    # A second job on the same arm waits here, and then finds the work done.
+    with FileLock(folder / ".curating"):
+        return finished_curation(pool, settings, trial) or _curate(pool, settings, trial, folder)
+
+
+def _curate(pool: Pool, settings: CurateSettings, trial: Trial, folder: Path) -> dict[str, Any]:
+    strategy = STRATEGIES[settings.strategy]
+    judge = pool.judge if strategy.judges else None
+    outcome = strategy.decide(pool, settings, trial.seed)
+    records = DatasetRecords(judge.aspects if judge else [], settings.strategy == "mask", pool.source.columns_schema)
+    tally = Tally(judge.method.engine.count_tokens if judge else None)
+    made_by = {
+        "data": pool.source.settings.model_dump(mode="json", exclude_none=True),
+        "curate": settings.model_dump(mode="json", exclude_none=True),
+        "judge": judge and {"model": judge.settings.model, "fingerprint": judge.fingerprint},
+    }
+    (folder / _SUMMARY).unlink(missing_ok=True)
+    with whole_folder(folder / "dataset") as dataset:
+        _write(progress("writing", "rows", len(pool), outcome.decisions), records, tally, dataset, folder)
+        summary = {"strategy": settings.strategy, **tally.summary(), "judged": outcome.judged}
+        if summary["rows_set_aside"] == summary["rows_in"]:
+            raise CasekitError(f"No row holds a usable trace. The first: {tally.first_bad_row}")
+        (dataset / "README.md").write_text(dataset_card(trial.arm, summary, made_by), encoding="utf-8")
+    if summary["rows_set_aside"]:
+        logger.warning(
+            "%d rows were set aside, and are listed in %s. The first: %s",
+            summary["rows_set_aside"],
+            folder / "decisions.parquet",
+            tally.first_bad_row,
+        )
+    # Verdicts that failed may come on another try, and change the set.
+    final = not (judge and judge.met_failures)
+    write_json(
+        folder / _SUMMARY,
+        {"fingerprint": _fingerprint(pool, settings, trial), "final": final, "settings": made_by, "summary": summary},
+    )
+    return {"dataset": str(folder / "dataset"), **summary, "skipped": False}
+
+
+def _write(decisions: Iterable[Decision], records: DatasetRecords, tally: Tally, dataset: Path, folder: Path) -> None:
+    with (
+        table_writer(dataset / DATA_FILE, records.schema) as write_row,
+        table_writer(folder / "decisions.parquet", DECISIONS) as write_decision,
+    ):
+        for decision in decisions:
+            tally.add(decision)
+            if isinstance(decision, Keep):
+                write_row(records.record(decision))
+            for record in decision_records(decision):
+                write_decision(record)
+
+
+def _fingerprint(pool: Pool, settings: CurateSettings, trial: Trial) -> str:
+    strategy = STRATEGIES[settings.strategy]
+    return fingerprint(
+        [
+            pool.source.version,
+            pool.source.settings.part,
+            settings.model_dump(mode="json", exclude_defaults=True),
+            [pool.judge.fingerprint, pool.judge.thresholds] if strategy.judges else None,
+            trial.seed if strategy.draws_for_each_seed else None,
+        ]
+    )

@@ -1,0 +1,1 @@
+"""Each strategy is a function from a pool of traces to decisions."""

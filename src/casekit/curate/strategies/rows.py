@@ -1,0 +1,54 @@
+"""What the strategies that choose whole rows share, and the two that need no judge."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+import xxhash
+
+from casekit.curate.decision import Decision, Drop, Entry, Keep, Outcome
+from casekit.curate.settings import CurateSettings
+from casekit.judge.pool import Pool, Row
+from casekit.progress import progress
+from casekit.traces.trace import BadRow
+
+logger = logging.getLogger(__name__)
+
+
+def keep_all(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
+    return Outcome(row if isinstance(row, BadRow) else Keep(row) for row in pool.read(range(len(pool))))
+
+
+def draw_at_random(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
+    listed = list_rows(pool)
+    drawn = shuffled(listed, f"random {seed}")[: settings.size]
+    if len(drawn) < settings.size:
+        logger.warning("curate.size is %d, but the pool has only %d usable rows.", settings.size, len(drawn))
+    return Outcome(decide(pool, listed, {entry.index for entry in drawn}, Keep, lambda entry: Drop(entry, "not drawn")))
+
+
+def list_rows(pool: Pool) -> list[Entry | BadRow]:
+    rows = progress("reading", "traces", len(pool), pool.read(range(len(pool))))
+    return [row if isinstance(row, BadRow) else Entry.of(row) for row in rows]
+
+
+def shuffled(listed: Sequence[Entry | BadRow], salt: str) -> list[Entry]:
+    """An order that goes by content, so that adding or moving rows leaves the others' order as it was."""
+    entries = (entry for entry in listed if isinstance(entry, Entry))
+    return sorted(entries, key=lambda entry: xxhash.xxh3_64_intdigest(f"{salt} {entry.key}".encode()))
+
+
+def decide(
+    pool: Pool,
+    listed: Sequence[Entry | BadRow],
+    chosen: Collection[int],
+    keep: Callable[[Row], Keep],
+    drop: Callable[[Entry], Drop],
+) -> Iterator[Decision]:
+    """In the source's order. Only the chosen rows are read again."""
+    for entry in listed:
+        if isinstance(entry, BadRow):
+            yield entry
+        elif entry.index in chosen:
+            yield from (keep(row) for row in pool.read([entry.index]) if isinstance(row, Row))
+        else:
+            yield drop(entry)

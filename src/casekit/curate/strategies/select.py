@@ -1,0 +1,108 @@
+"""Sample-level filtering: keep rows whose every step passes, judging no more than it takes to know which."""
+
+import logging
+import math
+from bisect import insort
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from casekit.curate.decision import Drop, Entry, Keep, Outcome
+from casekit.curate.rule import Rule, Threshold, thresholds_of
+from casekit.curate.settings import CurateSettings
+from casekit.curate.strategies.rows import decide, list_rows, shuffled
+from casekit.curate.strategies.steps import judge_everything
+from casekit.judge.pool import Pool, Row
+from casekit.judge.scores import StepScores
+from casekit.progress import progress
+
+logger = logging.getLogger(__name__)
+
+Rank = tuple[float, int]
+"""Lower is better: minus the weakest step's score where that counts, then the row's place in the order."""
+
+
+class Shortlist:
+    """The best passing rows so far. More verdicts can only worsen a row's rank, and the last place only improves."""
+
+    def __init__(self, order: Sequence[Entry], settings: CurateSettings, rule: Rule, aspects: Sequence[str]) -> None:
+        self.size, self.rule = settings.size, rule
+        self.aspects, self.by_strength = aspects, settings.order == "strongest"
+        self.places = {entry.index: place for place, entry in enumerate(order)}
+        self.best: list[tuple[Rank, int]] = []
+
+    def rank(self, index: int, scores: StepScores | None) -> Rank:
+        """The best that the row can still reach."""
+        columns = [scores[aspect] for aspect in self.aspects] if scores and self.by_strength else []
+        known = (score for column in columns for score in column if score is not None)
+        return -min(known, default=1.0), self.places[index]
+
+    def outranked(self, index: int, scores: StepScores | None = None) -> bool:
+        return len(self.best) == self.size and self.rank(index, scores) > self.best[-1][0]
+
+    def is_out(self, row: Row, scores: StepScores) -> bool:
+        return bool(self.rule.failing(row.key, scores)) or self.outranked(row.index, scores)
+
+    def offer(self, row: Row, scores: StepScores) -> None:
+        if scores.passes(dict.fromkeys(self.aspects, 0.0)) and not self.is_out(row, scores):
+            insort(self.best, (self.rank(row.index, scores), row.index))
+            del self.best[self.size :]
+
+
+def sample_size(settings: CurateSettings, rows: int) -> int:
+    """Rows that a lazy selection reads only in part would bias the pool's statistics, so a sample is judged in full."""
+    return min(500, math.ceil(rows / 50)) if settings.sample is None else settings.sample
+
+
+def select(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
+    thresholds = thresholds_of(settings, pool.judge)
+    listed = list_rows(pool)
+    order = shuffled(listed, f"select {settings.seed}")
+    rule: Rule
+    if settings.lazy and settings.drop_fraction is None:
+        sample = sample_size(settings, len(order))
+        statistics = pool.judge_fully([entry.index for entry in order[:sample]], thresholds).summary()
+        rule = Threshold(thresholds)
+    else:
+        rule, statistics = judge_everything(pool, settings)
+    if settings.order == "longest":
+        order.sort(key=lambda entry: -entry.characters)
+
+    shortlist = Shortlist(order, settings, rule, list(thresholds))
+    _fill(shortlist, pool, order)
+    chosen = {index for _, index in shortlist.best}
+    if len(chosen) < settings.size:
+        logger.warning(
+            "Only %d of %d rows pass every step, so the set has fewer than the %d asked for.",
+            len(chosen),
+            len(order),
+            settings.size,
+        )
+
+    def drop(entry: Entry) -> Drop:
+        if not entry.steps:
+            return Drop(entry, "no step to judge")
+        if shortlist.outranked(entry.index):
+            return Drop(entry, "the set was full before its turn")
+        scores = pool.judge.store.get(entry.key)
+        if scores and (failing := rule.failing(entry.key, scores)):
+            return Drop(entry, "a step fails", failing[0])
+        if shortlist.outranked(entry.index, scores):
+            return Drop(entry, "its weakest step is weaker than those of the chosen rows")
+        return Drop(entry, "a step has no verdict")
+
+    return Outcome(decide(pool, listed, chosen, lambda row: Keep(row, pool.stored(row)), drop), statistics)
+
+
+def _fill(shortlist: Shortlist, pool: Pool, order: Sequence[Entry]) -> None:
+    def candidates() -> Iterator[int]:
+        for entry in order:
+            if shortlist.outranked(entry.index):
+                return
+            yield entry.index
+
+    # Under the other orders the end comes with the last place filled, so the bar counts places.
+    unit, total = ("traces", len(order)) if shortlist.by_strength else ("rows chosen", min(shortlist.size, len(order)))
+    with progress("selecting", unit, total) as bar, closing(pool.scored(candidates(), shortlist.is_out)) as scored:
+        for row, scores in scored:
+            shortlist.offer(row, scores)
+            bar.update(1 if shortlist.by_strength else len(shortlist.best) - bar.n)
