@@ -1,0 +1,26 @@
+# Every stage on a CPU in a few minutes. It shows how the parts fit; 24 traces and 8 questions prove nothing.
+output_dir: out/quickstart
+
+data:
+  path: ${recipe_dir}/data/quickstart_traces.jsonl
+
+judge:
+  model: casekit-mini
+
+train:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+  num_train_epochs: 2
+  global_batch_size: 4
+  per_device_train_batch_size: 4
+  learning_rate: 3e-4
+  gradient_checkpointing: false
+
+evaluate:
+  benchmarks: ["quickstart=${recipe_dir}/data/quickstart_questions.jsonl"]
+  max_tokens: 192
+
+arms:
+  uncurated:
+    curate: {strategy: none}
+  pruned:
+    curate: {strategy: prune}

@@ -1,0 +1,244 @@
+"""Each verb's result as a person reads it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from casekit.intervals import shown
+
+Result = Mapping[str, Any]
+Parts = Iterator[Table | str]
+
+
+def run(result: Result) -> Parts:
+    for stage, show in (("curate", curate), ("train", train), ("evaluate", evaluate)):
+        if result[stage].get("arms"):
+            yield from show(result[stage])
+    yield f"Everything is in {result['output_dir']}"
+
+
+def score(result: Result) -> Parts:
+    rows = (
+        {
+            "arm": name,
+            "traces": arm["traces"],
+            "newly judged": arm["judged_traces"],
+            "steps": arm["steps"],
+            **{f"pass {aspect}": _percent(rate) for aspect, rate in arm["pass_rates"].items()},
+            "windowed": arm["windowed_steps"],
+            "no verdict": arm["failed_steps"],
+        }
+        for name, arm in result["arms"].items()
+    )
+    yield _table("Scores", rows)
+    yield from dict.fromkeys(f"Scores are in {arm['scores']}" for arm in result["arms"].values())
+
+
+def curate(result: Result) -> Parts:
+    rows = (
+        {
+            "arm": name,
+            "strategy": arm["strategy"],
+            "rows": f"{arm['rows_in']:,} > {arm['rows_out']:,}",
+            "steps": f"{arm['steps_in']:,} > {arm['steps_out']:,}",
+            "mean characters": f"{arm['mean_characters_in']:,.0f} > {arm['mean_characters_out']:,.0f}",
+            "trained tokens judged": _percent(arm["share_of_trained_tokens_judged"]),
+            "tokens pruned or masked": _percent(arm["share_of_tokens_pruned"]),
+        }
+        for name, arm in result["arms"].items()
+    )
+    yield _table("Curation, before > after", rows)
+    yield from (f"{name}: {arm['dataset']}" for name, arm in result["arms"].items())
+
+
+def train(result: Result) -> Parts:
+    rows = (
+        {
+            "arm": name,
+            "seed": seed,
+            "rows": done["rows"],
+            "steps": done["steps"],
+            "last loss": f"{done['loss']:.3f}",
+            "model": done["model"],
+        }
+        for name, arm in result["arms"].items()
+        for seed, done in arm["seeds"].items()
+    )
+    yield _table("Training", rows)
+
+
+def evaluate(result: Result) -> Parts:
+    from casekit.evaluate.tables import tables
+
+    yield from tables(result)
+
+
+def plan(result: Result) -> Parts:
+    arms = result["arms"]
+    yield _table(
+        "Plan", ({"arm": name, **_judging(arm), "run would": _to_do(arm["actions"])} for name, arm in arms.items())
+    )
+    for name, arm in arms.items():
+        if check := arm.get("train"):
+            yield from _training_check(name, check)
+        if check := arm.get("evaluate"):
+            questions = ", ".join(f"{benchmark} ({count:,})" for benchmark, count in check["benchmarks"].items())
+            cost = f"{check['responses']:,} responses and at most {check['most_generated_tokens']:,} tokens a seed"
+            yield f"{name} is evaluated on {questions}: {cost}."
+
+
+def _judging(arm: Result) -> dict[str, Any]:
+    if "rows" not in arm:
+        return {}
+    bound = "at most " if arm.get("lazy") else "" if arm.get("judge_tokens_exact", True) else "about "
+    found = {
+        "rows": arm["rows"],
+        "steps": arm["steps"],
+        "traces to judge": arm["traces_to_judge"],
+        "judge tokens": f"{bound}{arm['judge_tokens']:,}",
+    }
+    if "lazy_hours" in arm:
+        return {**found, "judge tokens": f"about {arm['lazy_judge_tokens']:,}", "hours": f"{arm['lazy_hours']:.2g}"}
+    return {**found, "hours": f"{arm['hours']:.2g}"} if "hours" in arm else found
+
+
+def _to_do(actions: Iterable[Result]) -> str:
+    stages: dict[str, list[str]] = {}
+    for action in actions:
+        if not action["finished"]:
+            stages.setdefault(action["stage"], []).extend([] if action["seed"] is None else [str(action["seed"])])
+    return (
+        ", ".join(f"{stage} (seed {' '.join(seeds)})" if seeds else stage for stage, seeds in stages.items())
+        or "do nothing"
+    )
+
+
+def _training_check(name: str, check: Result) -> Parts:
+    rows = check["rows"]
+    facts = {
+        "student": f"{check['student']}, format {check['format']}",
+        "rows": f"{rows:,}, and {check['unusable_rows']:,} that are unusable",
+        "rows too long": f"{check['overlong_rows']:,} over {check['max_length']:,} tokens",
+        "optimiser steps": f"{check['steps'] or 'packed'}, of {check['global_batch_size']} rows",
+        "tokens trained": f"{check['trained_tokens']:,} of {check['tokens']:,}",
+        "tokens in a row": ", ".join(f"{key} {value:,}" for key, value in check["lengths"].items()),
+        "thinking trained": f"in {check['rows_with_thinking_trained']:,} of {check['rows_with_thinking']:,} with it",
+        "end token trained": f"{check['end_token']} in {check['rows_with_end_token_trained']:,} of {rows:,} rows",
+        "GiB on each GPU": ", ".join(f"{key}: {value}" for key, value in check["memory_gib"].items()),
+    }
+    yield _table(f"Training {name}", ({"": key, " ": value} for key, value in facts.items()))
+    yield f"An example, with its trained tokens marked:\n{check['example']}\n"
+    yield from (f"Note: {warning}" for warning in check["warnings"])
+
+
+def agreement(result: Result) -> Parts:
+    methods = {"Best-of-N" if result["method"] == "best_of_n" else "CaSE": result["aspects"]}
+    if result["best_of_n"]:
+        methods["Best-of-N"] = result["best_of_n"]
+    steps, solutions, first_errors = [], [], []
+    for aspect, own in result["aspects"].items():
+        for method, aspects in methods.items():
+            figures, names = aspects[aspect], {"aspect": aspect, "by": method}
+            steps.append(
+                {
+                    **names,
+                    "steps": figures["steps"],
+                    "no verdict": figures["steps_without_verdict"],
+                    **_metrics(figures),
+                }
+            )
+            solutions.append({**names, "solutions": figures["solution"]["solutions"], **_metrics(figures["solution"])})
+            if found := figures.get("processbench"):
+                first_errors.append(
+                    {
+                        "by": method,
+                        **{
+                            key.replace("_", " "): shown(found, key)
+                            for key in ("f1", "accuracy_with_error", "accuracy_without_error")
+                        },
+                    }
+                )
+        for baseline, figures in own["baselines"].items():
+            steps.append(
+                {
+                    "aspect": aspect,
+                    "by": baseline.replace("_", " "),
+                    **_metrics(figures),
+                    "judge's AUC gain": shown(figures, "judge_auc_gain"),
+                }
+            )
+    yield _table(f"{result['judge']} against labelled steps, with 95% intervals over questions", steps)
+    yield _table("Solution level: every step passes", solutions)
+    if first_errors:
+        yield _table("The first wrong step, as ProcessBench scores it", first_errors)
+    for basis, found in result["answers"].items():
+        words = {True: "yes", False: "no", None: "unknown"}
+        cells = (
+            {
+                "every step correct": words[cell["every_step_correct"]],
+                "relevant and coherent": words[cell["relevant_and_coherent"]],
+                "solutions": cell["solutions"],
+                "right answer": shown(cell, "right_answer"),
+            }
+            for cell in found["cross_table"]
+        )
+        yield _table(f"Final answers, by {basis.replace('_', ' ')}", cells)
+    for aspect, figures in result["aspects"].items():
+        if (interval := figures["intervals"].get("auc")) and interval[0] <= 0.5:
+            yield f"On {aspect}, these labels do not show the judge to be better than chance."
+
+
+def check(result: Result) -> Parts:
+    rows = (
+        {
+            "fault": name.replace("_", " "),
+            "aspect": ", ".join(found.get("aspects", "-")),
+            "planted": found["planted"],
+            "caught": shown(found, "caught"),
+            "false alarms": shown(found, "false_alarms"),
+            "AUC": shown(found, "auc"),
+            "caught at 5% false alarms": shown(found, "caught_at_5_percent_false_alarms"),
+        }
+        for name, found in result["faults"].items()
+    )
+    yield _table(f"{result['judge']} on faults planted in {result['traces']} traces, with 95% intervals", rows)
+
+
+def fit(result: Result) -> Parts:
+    rows = (
+        {"aspect": aspect, "labels": source, "steps": figures["steps"], **_metrics(figures)}
+        | ({"rank correlation": f"{figures['rank_correlation']:.3f}"} if "rank_correlation" in figures else {})
+        for aspect, sources in result["held_out"].items()
+        for source, figures in sources.items()
+    )
+    yield _table("Agreement on held-out questions, with 95% intervals", rows)
+    yield f"Use it as judge.model={result['judge']}"
+
+
+def init(result: Result) -> Parts:
+    yield f"Wrote {result['recipe']}. Edit it, then run: casekit plan {result['recipe']}"
+
+
+def _metrics(figures: Result) -> dict[str, str]:
+    return {
+        "accuracy": shown(figures, "accuracy"),
+        "macro-F1": shown(figures, "macro_f1"),
+        "AUC": shown(figures, "auc"),
+    }
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def _table(title: str, rows: Iterable[Mapping[str, Any]]) -> Table:
+    rows = list(rows)
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, show_header=bool("".join(names).strip()))
+    for name in names:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{value:,}" if isinstance(value := row.get(name, ""), int) else str(value) for name in names))
+    return table

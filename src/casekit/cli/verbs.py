@@ -1,0 +1,46 @@
+"""The verbs. Nothing heavy is imported until one runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Verb:
+    name: str
+    does: str
+    reads: tuple[str, ...]
+    """The recipe's sections."""
+
+    def function(self, module: str) -> Callable[..., Any]:
+        """The function of this name in `commands` or `tables`."""
+        return getattr(import_module(f"casekit.cli.{module}"), self.name)
+
+
+_RUN = ("arms", "seeds", "output_dir")
+_STAGES = ("data", "judge", "curate", "train", "evaluate", "wandb", *_RUN)
+
+VERBS = {
+    verb.name: verb
+    for verb in (
+        Verb("run", "every stage for every arm and seed, skipping what is finished", _STAGES),
+        Verb(
+            "plan", "check the recipe and the data, and show what `run` would do; loads no weights", ("plan", *_STAGES)
+        ),
+        Verb("score", "CaSE scores for every step", ("data", "judge", *_RUN)),
+        Verb("curate", "score what is missing, then prune or select", ("data", "judge", "curate", *_RUN)),
+        Verb(
+            "train", "fine-tune on each arm's dataset, curating it first if need be", ("data", "train", "wandb", *_RUN)
+        ),
+        Verb("evaluate", "accuracy and reasoning quality on benchmarks", ("evaluate", "judge", "wandb", *_RUN)),
+        Verb("agreement", "measure a judge against labelled steps", ("data", "judge", "agreement", "output_dir")),
+        Verb("check", "measure a judge on faults planted in your own traces", ("data", "judge", "check", "output_dir")),
+        Verb(
+            "fit",
+            "fit a small judge to labelled steps, or to a large judge's scores",
+            ("data", "judge", "fit", "output_dir"),
+        ),
+        Verb("init", "write a commented starter recipe to the file named, or to recipe.yaml", ()),
+    )
+}

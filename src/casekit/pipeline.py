@@ -1,0 +1,240 @@
+"""Runs the stages over arms and seeds, skipping what is finished.
+
+The stages are imported on use: TRL alone takes seconds, which `casekit curate` need not wait for.
+"""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from casekit.curate.settings import CurateSettings
+from casekit.curate.stage import curate, curated_folder
+from casekit.curate.strategies.table import STRATEGIES
+from casekit.errors import CasekitError
+from casekit.judge.judge import Judge
+from casekit.judge.pool import Pool
+from casekit.recipe.documents import yaml
+from casekit.recipe.model import Arm, Recipe
+from casekit.runs.files import whole_file
+from casekit.runs.folder import Trial, claim
+from casekit.runs.workers import Workers
+from casekit.traces.reading import TraceSource
+from casekit.traces.settings import DataSettings
+
+logger = logging.getLogger(__name__)
+
+Result = dict[str, Any]
+
+
+class Pipeline:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.workers = Workers.current()
+        self._judges: dict[str, Judge] = {}
+
+    def run(self) -> Result:
+        arms = self.recipe.arms
+        if not any(arm.curate or arm.train or arm.evaluate for arm in arms.values()):
+            raise CasekitError("There is nothing to run. Add a curate, train or evaluate section; see `casekit init`.")
+        self.check_ahead()
+        self._begin()
+        curated = self._curate_arms({name: arm.curate for name, arm in arms.items() if arm.curate and arm.data})
+        self._check_training_sets()
+        trained: Result = {}
+        # Each model is evaluated before the next is trained, so that the first results come early.
+        for arm, trial in self._trials():
+            if arm.train:
+                trained.setdefault(trial.arm, {"seeds": {}})["seeds"][str(trial.seed)] = self._train(arm, trial)
+            if arm.evaluate:
+                self._evaluate(arm, trial)
+        return {
+            "output_dir": str(self.recipe.output_dir),
+            "curate": {"arms": curated},
+            "train": {"arms": trained},
+            "evaluate": self._pooled(),
+        }
+
+    def score(self) -> Result:
+        with_data = {name: arm for name, arm in self.recipe.arms.items() if arm.data} or self.recipe.arms
+        judged = {
+            name: arm for name, arm in with_data.items() if STRATEGIES[(arm.curate or CurateSettings()).strategy].judges
+        }
+        # Arms that differ only in what they do with the scores are scored as one.
+        distinct = {repr((arm.data, arm.judge)): (name, arm) for name, arm in reversed((judged or with_data).items())}
+        pools = {name: self.pool(arm) for name, arm in reversed(distinct.values())}
+        self._begin()
+        arms: Result = {}
+        for name, pool in pools.items():
+            before = pool.judge.judged_traces
+            statistics = self._only(pool).judge_fully(range(len(pool)), pool.judge.thresholds).summary()
+            if set_aside := len(pool) - statistics["traces"]:
+                logger.warning("%d rows hold no usable trace. The first: %s", set_aside, pool.first_bad_row())
+            arms[name] = {
+                **statistics,
+                "rows_set_aside": set_aside,
+                "judged_traces": pool.judge.judged_traces - before,
+                "scores": str(pool.judge.store.folder),
+            }
+        totals = {key: sum(arm[key] for arm in arms.values()) for key in ("traces", "steps", "judged_traces")}
+        return {**totals, "scores": next(iter(arms.values()))["scores"], "arms": arms}
+
+    def curate(self) -> Result:
+        arms = self.recipe.arms
+        wanted = {name: arm.curate for name, arm in arms.items() if arm.curate and arm.data}
+        wanted = wanted or {name: CurateSettings() for name, arm in arms.items() if arm.data}
+        for name in wanted or arms:
+            arms[name].require_data()
+        self._begin()
+        return {"arms": self._curate_arms(wanted)}
+
+    def train(self) -> Result:
+        arms = {name: arm for name, arm in self.recipe.arms.items() if arm.train}
+        if not arms:
+            raise CasekitError("There is nothing to train. Set train.model to the student.")
+        for arm in arms.values():
+            arm.require_data()
+        self._begin()
+        self._curate_arms({name: arm.curate for name, arm in arms.items() if arm.curate})
+        return {
+            "arms": {
+                name: {"seeds": {str(trial.seed): self._train(arm, trial) for trial in arm.trials(name)}}
+                for name, arm in arms.items()
+            }
+        }
+
+    def evaluate(self) -> Result:
+        trials = [(arm, trial) for arm, trial in self._trials() if arm.evaluate]
+        if not trials:
+            raise CasekitError(
+                "There is nothing to evaluate. Set evaluate.benchmarks, and evaluate.model or train.model."
+            )
+        self._refuse_unused_model()
+        for arm, trial in trials:
+            self._require_model(arm, trial)
+        self._begin()
+        for arm, trial in trials:
+            self._evaluate(arm, trial)
+        return self._pooled()
+
+    def check_ahead(self) -> None:
+        """Raise now what would otherwise come after hours of judging or training."""
+        self._refuse_unused_model()
+        for arm in self.recipe.arms.values():
+            if arm.train or (arm.curate and not arm.evaluate):
+                arm.require_data()
+            if arm.train:
+                from casekit.train.student import Student
+
+                Student(arm.train)
+            if arm.evaluate:
+                from casekit.evaluate.stage import check_evaluation
+
+                check_evaluation(arm.evaluate, arm.train.model if arm.train else arm.evaluate.model)
+
+    def pool(self, arm: Arm) -> Pool:
+        judge = self._judges.setdefault(repr(arm.judge), Judge.from_settings(arm.judge))
+        return Pool(TraceSource(arm.require_data()), judge)
+
+    def training_data(self, arm: Arm, trial: Trial) -> DataSettings:
+        if arm.curate:
+            return DataSettings(path=str(curated_folder(arm.curate, trial) / "dataset"))
+        if (trial.arm_folder / "dataset").exists():
+            raise CasekitError(
+                f"{trial.arm_folder} holds a curated dataset, but this command has no curate section. Repeat the "
+                f"keys that made it, or set curate.strategy=none to train on {arm.require_data().path} as it is."
+            )
+        return arm.require_data()
+
+    def _begin(self) -> None:
+        folder = self.recipe.output_dir
+        if self.workers.is_main:
+            claim(folder, ("recipe.yaml", "arms"))
+            with whole_file(folder / "recipe.yaml") as scratch:
+                yaml().dump(self.recipe.resolved(), scratch)
+        self.workers.wait()
+
+    def _trials(self) -> Iterator[tuple[Arm, Trial]]:
+        return ((arm, trial) for name, arm in self.recipe.arms.items() for trial in arm.trials(name))
+
+    def _only(self, pool: Pool) -> Pool:
+        """Free every other judge's memory."""
+        for judge in self._judges.values():
+            if judge is not pool.judge:
+                judge.close()
+        return pool
+
+    def _curate_arms(self, wanted: dict[str, CurateSettings]) -> Result:
+        arms: Result = {}
+        pools = {name: self.pool(self.recipe.arms[name]) for name in wanted}
+        for name, settings in wanted.items() if self.workers.is_main else ():
+            logger.info("Curating %s: %s", name, settings.strategy)
+            trials = self.recipe.arms[name].trials(name)
+            pool = self._only(pools[name])
+            if STRATEGIES[settings.strategy].draws_for_each_seed:
+                seeds = {str(trial.seed): curate(pool, settings, trial) for trial in trials}
+                arms[name] = {**next(iter(seeds.values())), "seeds": seeds}
+            else:
+                arms[name] = curate(pool, settings, trials[0])
+        for judge in self._judges.values():
+            judge.close()
+        return self.workers.gather(arms)[0]
+
+    def _check_training_sets(self) -> None:
+        """A row too long for the last arm should not come to light after the first has trained for a day."""
+        from casekit.train.check import check_training
+        from casekit.train.stage import is_trained
+
+        waiting = [(arm.train, self.training_data(arm, trial), trial) for arm, trial in self._trials() if arm.train]
+        sets = {repr(each[:2]): each[:2] for each in waiting if not is_trained(*each)}
+        for settings, data in list(sets.values())[1:]:
+            check_training(settings, data)
+
+    def _train(self, arm: Arm, trial: Trial) -> Result:
+        from casekit.train.stage import train
+
+        assert arm.train
+        logger.info("Training %s, seed %d", trial.arm, trial.seed)
+        return train(arm.train, self.training_data(arm, trial), trial, arm.wandb)
+
+    def _evaluate(self, arm: Arm, trial: Trial) -> None:
+        from casekit.evaluate.stage import evaluate, is_evaluated
+
+        assert arm.evaluate
+        model = model_of(arm, trial)
+        if not self.workers.gather(self.workers.is_main and is_evaluated(arm.evaluate, model, trial))[0]:
+            logger.info("Evaluating %s, seed %d", trial.arm, trial.seed)
+            evaluate(arm.evaluate, model, trial, arm.wandb)
+
+    def _pooled(self) -> Result:
+        trials = [trial for arm, trial in self._trials() if arm.evaluate]
+        if not trials:
+            return {}
+        from casekit.evaluate.summary import summarise
+
+        return summarise(trials)
+
+    def _require_model(self, arm: Arm, trial: Trial) -> None:
+        if not arm.train or (arm.evaluate and arm.evaluate.outputs):
+            return
+        from casekit.train.stage import is_trained
+
+        if not trial.model.exists():
+            raise CasekitError(
+                f"Arm {trial.arm!r} has no model for seed {trial.seed} in {trial.model}. Run `casekit train` first, "
+                "or set train=null to evaluate the student as it is."
+            )
+        if not is_trained(arm.train, self.training_data(arm, trial), trial):
+            logger.warning(
+                "%s was trained on other data or settings than this recipe's, and is evaluated as it is.", trial.model
+            )
+
+    def _refuse_unused_model(self) -> None:
+        arms = self.recipe.all_arms.values()
+        if all(arm.train for arm in arms) and any(arm.evaluate and arm.evaluate.model for arm in arms):
+            raise CasekitError(
+                "evaluate.model is set, but every arm evaluates the model that it trains. Set train=null too."
+            )
+
+
+def model_of(arm: Arm, trial: Trial) -> str | None:
+    return str(trial.model) if arm.train else arm.evaluate.model if arm.evaluate else None

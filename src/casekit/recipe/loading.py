@@ -1,0 +1,83 @@
+"""From a recipe file and overrides to validated arms."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from casekit.errors import CasekitError
+from casekit.recipe.documents import Document, merge, parse_overrides, read_document
+from casekit.recipe.model import Arm, Recipe
+from casekit.settings import as_list, suggest
+
+
+def load_recipe(path: str | Path | None, overrides: Sequence[str] = ()) -> Recipe:
+    """An arm overrides the recipe, and the command line overrides both."""
+    written = read_document(Path(path).expanduser()) if path else {}
+    given = parse_overrides(overrides)
+    whole = merge(written, given)
+    for key in whole:
+        if key not in (known := [*Arm.model_fields, "arms", "arm"]):
+            raise CasekitError(f"Unknown recipe key {key!r}. {suggest(key, known)}")
+    common, given_to_all = (
+        {key: value for key, value in document.items() if key in Arm.model_fields} for document in (whole, given)
+    )
+
+    arms = {}
+    for name, own in _arms_of(whole).items():
+        # A section that the arm switches off stays off.
+        late = {key: value for key, value in given_to_all.items() if own.get(key, {}) is not None}
+        document = merge(merge(merge(common, own), late), given.get("arms", {}).get(name) or {})
+        try:
+            arms[name] = Arm.parse(_completed(document, common))
+        except CasekitError as error:
+            raise CasekitError(f"In arm {name!r}: {error}" if whole.get("arms") else str(error)) from None
+
+    chosen = [str(name) for name in as_list(whole.get("arm")) or arms]
+    for name in chosen:
+        if name not in arms:
+            raise CasekitError(f"The recipe has no arm {name!r}. {suggest(name, arms)}")
+    return Recipe(arms, chosen)
+
+
+def _arms_of(document: Document) -> dict[str, Document]:
+    arms = document.get("arms") or {"default": {}}
+    if not isinstance(arms, Mapping) or not all(isinstance(own or {}, Mapping) for own in arms.values()):
+        raise CasekitError(
+            "`arms` must map each name to its overrides, as in `arms: {pruned: {curate: {strategy: prune}}}`."
+        )
+    for name, own in arms.items():
+        if not re.fullmatch(r"\w[\w.+ -]*", name):
+            raise CasekitError(f"{name!r} cannot name an arm, as it names a folder too. Use letters, digits, - and _.")
+        if "output_dir" in (own or {}):
+            raise CasekitError(f"Arm {name!r} sets output_dir, but all arms share one. Set it at the top.")
+    return {name: own or {} for name, own in arms.items()}
+
+
+def _completed(document: Document, common: Document) -> Document:
+    """Fill in the defaults that one section takes from another."""
+    judge = _section(document, "judge")
+    store = {"store": judge.get("store") or str(Path(str(document.get("output_dir", "out"))) / "scores")}
+    judge = {**judge, **store}
+    document = {**document, "judge": judge}
+    if document.get("evaluate") is None:
+        return document
+
+    def judge_for(section: Document) -> Document:
+        """Another model is another judge; without one, the keys adjust the recipe's."""
+        own = {key: value for key, value in _section(section, "judge").items() if value is not None}
+        return {**section, "judge": merge(store if own.get("model") else judge, own)}
+
+    evaluate = judge_for(_section(document, "evaluate"))
+    if evaluate.get("frs") is True or isinstance(evaluate.get("frs"), Mapping):
+        evaluate["frs"] = judge_for({} if evaluate["frs"] is True else evaluate["frs"])
+    if document.get("train") is None and not evaluate.get("model") and not evaluate.get("outputs"):
+        evaluate["model"] = _section(common, "train").get("model")
+    return {**document, "evaluate": evaluate}
+
+
+def _section(document: Mapping[str, Any], name: str) -> Document:
+    section = document.get(name) or {}
+    if not isinstance(section, Mapping):
+        raise CasekitError(f"`{name}` is a section of keys, not {section!r}. Did you mean {name}.model={section}?")
+    return dict(section)

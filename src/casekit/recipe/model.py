@@ -1,0 +1,81 @@
+"""A recipe, with each arm's overrides applied."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator
+
+from casekit.curate.settings import CurateSettings
+from casekit.errors import CasekitError
+from casekit.evaluate.settings import EvaluateSettings
+from casekit.judge.checks.settings import AgreementSettings, CheckSettings
+from casekit.judge.fitted.settings import FitSettings
+from casekit.judge.settings import JudgeSettings
+from casekit.runs.folder import Trial
+from casekit.runs.settings import WandbSettings
+from casekit.settings import LocalPath, Settings, as_list
+from casekit.traces.settings import DataSettings
+from casekit.train.settings import TrainSettings
+
+
+class PlanSettings(Settings):
+    time_sample: NonNegativeInt = 0
+    """Judge this many traces to estimate the hours. Unlike the rest of `plan`, this loads the judge's weights."""
+
+
+class Arm(Settings):
+    """All that a recipe says, as it holds for one arm."""
+
+    data: DataSettings | None = None
+    judge: JudgeSettings = Field(default_factory=JudgeSettings)
+    curate: CurateSettings | None = None
+    train: TrainSettings | None = None
+    evaluate: EvaluateSettings | None = None
+    wandb: WandbSettings | None = None
+    plan: PlanSettings = Field(default_factory=PlanSettings)
+    agreement: AgreementSettings = Field(default_factory=AgreementSettings)
+    check: CheckSettings = Field(default_factory=CheckSettings)
+    fit: FitSettings = Field(default_factory=FitSettings)
+    seeds: Annotated[list[NonNegativeInt], BeforeValidator(as_list), Field(min_length=1)] = [0]  # noqa: RUF012
+    """Each arm is trained and evaluated once for each."""
+    output_dir: LocalPath = Path("out")
+    """The run folder."""
+
+    @field_validator("seeds")
+    @classmethod
+    def _refuse_repeats(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a seed is listed twice, and would count as two runs. Remove one.")
+        return seeds
+
+    def require_data(self) -> DataSettings:
+        if self.data is None or self.data.path is None:
+            raise CasekitError("data.path is not set. Add it to the recipe, or pass data.path=FILE_OR_HUB_ID.")
+        return self.data
+
+    def trials(self, name: str) -> list[Trial]:
+        return [Trial(self.output_dir, name, seed) for seed in self.seeds]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    all_arms: dict[str, Arm]
+    chosen: list[str]
+    """The arms that this command is for."""
+
+    @property
+    def arms(self) -> dict[str, Arm]:
+        return {name: self.all_arms[name] for name in self.chosen}
+
+    @property
+    def output_dir(self) -> Path:
+        return self.all_arms[self.chosen[0]].output_dir
+
+    def resolved(self) -> dict[str, Any]:
+        """A recipe with every default written out, which loads to the same arms."""
+        arms = {name: arm.model_dump(mode="json") for name, arm in self.all_arms.items()}
+        first, *others = arms.values()
+        common = {key: value for key, value in first.items() if all(other[key] == value for other in others)}
+        own = {name: {key: value for key, value in arm.items() if key not in common} for name, arm in arms.items()}
+        return common if list(arms) == ["default"] else {**common, "arms": own}
