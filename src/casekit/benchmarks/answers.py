@@ -1,4 +1,4 @@
-"""Finding the answer that a text states, with no look at the gold answer.
+"""Finding the answer that a text states, without being led by the gold answer's value.
 
 Every scan here takes time in proportion to the text, as it runs outside the time limit.
 """
@@ -12,7 +12,7 @@ _REACH = 2000
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?:\s{0,9}\{| {1,9}(?P<bare>[^\s${]+))|\\.|[{}]", re.DOTALL)
 _BETWEEN_PARTS = re.compile(r"(?:[\s$,;{}*]|\\[][(),; ]|\\q?quad|\\text|and|or|\\?[a-zA-Z]\w{0,5}\s?=)*+")
 _ANSWER_MARK = re.compile(
-    r"(?P<final>\bfinal (?:answer|result)|<answer>|^####(?= *-?\$?[\d.,/]+ *$))"
+    r"(?P<final>\bfinal answer|<answer>|^####(?= *-?\$?[\d.,/]+ *$))"
     r"(?:(?:[^\n.:$\d]{0,60}?\b(?:is|are|be)\b)?+[ *_]{0,9}[:：]?)"
     r"|\banswers?[*_]{0,3}(?: ?[:：=]|(?: (?:to|for) [^\n.:$\d]{1,40}?)? (?:is|are|(?:would|should|must|will) be)\b:?)"
     r"|^[#* ]{1,9}answer[* ]*$|(?-i:^A:)|答案[是为]?[:：]?",
@@ -39,6 +39,8 @@ _NOT_PROSE = re.compile(r"\\(?:text[a-z]{0,2}|mbox|mathrm|begin|end)\{[^{}]{0,20
 _SENTENCE_END = re.compile(r"(?<=[.!?。])(?:\*\*)?\s+(?=[A-Z(*])|\n")
 _LIST_SEPARATOR = re.compile(r"\s*(?:,|,? ?(?:and|or))\s*(?:[a-zA-Z] ?= ?)?")
 _ARITHMETIC = re.compile(r"\s*[-+*/×x÷]\s*")
+_RESULT = re.compile(rf"= ?(?:\\?\$)?(-?(?:{_NUMBER}))")
+_CIRCUMSTANCE = re.compile(r"\b(?:in|for|over|after|during|within|on|from|with|per|every) (?:the |all |a )?\$?$")
 _ASIDE = re.compile(r"(?<=\s)\((?=[^()]*[a-z]{2})[^()\\]{1,200}\)|<<[^<>]{1,200}>>")
 
 
@@ -92,15 +94,32 @@ def find_answer(text: str) -> Answer | None:
     ending = text.rstrip()[-_REACH:]
     if _is_formula(last_line := _bare(ending.rpartition("\n")[2])) and not _VALUE.fullmatch(last_line):
         return Answer(_only_values(last_line) or (last_line,), marked=False)
+    results = _RESULT.findall(ending)
     for sentence in reversed(_sentences(ending)):
-        if parts := _concluded(sentence):
+        if parts := _concluded(sentence, results[-1] if results else None):
             return Answer(parts, marked=False)
-    # A reply of a word or two, such as "Yes", is its own answer.
-    return Answer((_bare(text),), marked=False) if 0 < len(_bare(text).split()) <= 2 else None
+    return _short_reply(last_line)
+
+
+def find_words(text: str) -> Answer | None:
+    """As `find_answer`, for a question that is answered in words, where the numbers of the working do not count."""
+    if boxes(text):
+        return find_answer(text)
+    marks = list(_ANSWER_MARK.finditer(text))
+    statement = _statement(text, marks[-1]) if marks else "".join(_sentences(text.rstrip()[-_REACH:])[-1:])
+    stressed = [bold for bold in _BOLD.findall(statement) if not bold.endswith(":")]
+    opening = _bare(re.split(r"[,;]| because ", statement)[0])
+    if stressed or (opening and (marks or opening.lower() in ("yes", "no"))):
+        return Answer((_bare(stressed[-1]) if stressed else opening,), marked=bool(marks))
+    return _short_reply(_bare(statement))
+
+
+def _short_reply(line: str) -> Answer | None:
+    return Answer((line,), marked=False) if 0 < len(line.split()) <= 2 and re.search(r"\w", line) else None
 
 
 def _last_boxes(text: str, boxed: list[Box]) -> tuple[str, ...]:
-    """ "\\boxed{1} and \\boxed{2}" is one answer, so that a hedge between two values is not taken for the second."""
+    """Boxes joined by "and" or "or" are one answer, so that a hedge between two values is not taken for the second."""
     first = len(boxed) - 1
     while first and _BETWEEN_PARTS.fullmatch(between := text[boxed[first - 1].end : boxed[first].start]):
         if not re.search(r"(?<!\\)[,;]|and|or|quad", between):
@@ -193,15 +212,19 @@ def _leading(statement: str) -> tuple[str, ...]:
     return _run_from(values, 0)[0]
 
 
-def _concluded(sentence: str) -> tuple[str, ...]:
-    """The value that a sentence stresses, or else the one that it ends on."""
+def _concluded(sentence: str, result: str | None = None) -> tuple[str, ...]:
+    """The value that a sentence stresses, or that repeats the last result, or else the one that it ends on."""
     stressed = [bold for bold in _BOLD.findall(sentence) if _VALUE.search(bold) and not bold.endswith(":")]
     for passage in (*stressed[-1:], _ASIDE.sub("", sentence), sentence):
-        if values := list(_VALUE.finditer(passage)):
+        if values := [value for value in _VALUE.finditer(passage) if not passage.endswith("not ", 0, value.start())]:
             first = len(values) - 1
             while first and _are_listed(values[first - 1], values[first]):
                 first -= 1
             # A lone comma parts clauses as often as values: "For $n = 3$, $x = 5$".
-            is_list = re.search("and|or", passage[values[first].end() : values[-1].start()])
-            return _run_from(values, first if is_list else len(values) - 1)[0]
+            if re.search("and|or", passage[values[first].end() : values[-1].start()]):
+                return _run_from(values, first)[0]
+            # "14 + 20 = 34. So she spends 34 hours in 4 weeks."
+            is_circumstance = _CIRCUMSTANCE.search(passage, 0, values[-1].start())
+            repeating = [value for value in values if is_circumstance and _content(value).lstrip("\\$") == result]
+            return (_content((repeating or values)[-1]),)
     return ()

@@ -31,7 +31,7 @@ _DECLARED = re.compile(
     r"(?:\b(?i:option|choice) \(?([A-Z])\b\)?|\(([A-Z])\)|(?<![^\s])([A-Z])(?= is ))[^\n.,;]{0,60}? is "
     r"(?:the (?:correct|right|best) (?:answer|option|choice|one)|the answer|correct\b)"
 )
-_NAMED = re.compile(r"\b(?i:options?|choices?) \(?([A-Z])\b|(?<![\w)])\(?([A-Z])\)")
+_NAMED = re.compile(r"\b(?i:options?|choices?) \(?([A-Z])\b|(?<![\w()])\(?([A-Z])\)")
 _DOUBT = re.compile(r"\b(?:not|cannot|incorrect|wrong|false|eliminat|rule[sd]? out|either|neither|if)|n't|\?", re.I)
 
 

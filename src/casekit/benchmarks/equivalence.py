@@ -12,8 +12,11 @@ _LONGEST = 2000
 
 _DECIMAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)")
 _RATIO = re.compile(r"(-?)(?:\\frac\{(-?\d+)\}\{(\d*[1-9]\d*)\}|(\d+)/(\d*[1-9]\d*))")
-_WORDS = re.compile(r"(?=.*[a-zA-Z]{3})[a-zA-Z' ]+")
+# Not a product such as abc or xyz, nor a figure such as ABC.
+_WORDS = re.compile(r"(?=.*[a-zA-Z]{3})(?=.*[aeiouAEIOU])(?![a-e]{3}$|[A-H]{3,4}$)[a-zA-Z' ]+|[Nn][Oo]")
+_TIME = re.compile(r"0?(\d{1,2}(?::(?!00)\d\d)?)(?::00)?(?: ([ap]m))?")
 _IN_BASE = re.compile(r"\(?([\dA-F]+)\)?_\{?(\d+|[a-z]{3,})\}?")
+_COLUMN = re.compile(r"\\begin\{[pb]matrix\}([^&]+?)(?:\\\\ ?)?\\end\{[pb]matrix\}")
 _SINGLE_LETTER_UNIT = re.compile(r"(?<=[\d}]) [mgshlLNJKVW](?:\^\d)?$")
 
 
@@ -38,6 +41,8 @@ def _same(answer: str, gold: str) -> bool | None:
     if _WORDS.fullmatch(gold) and _WORDS.fullmatch(answer):
         # As products of letters, "east" and "seat" would be equal.
         return _words(answer) == _words(gold)
+    if (time := _TIME.fullmatch(answer)) and (gold_time := _TIME.fullmatch(gold)) and (time[2] or gold_time[2]):
+        return time[1] == gold_time[1] and (time[2] == gold_time[2] or not (time[2] and gold_time[2]))
     in_base, gold_in_base = _IN_BASE.fullmatch(answer), _IN_BASE.fullmatch(gold)
     if in_base and gold_in_base and in_base[2].isdigit() and gold_in_base[2].isdigit():
         return in_base.groups() == gold_in_base.groups()
@@ -47,7 +52,19 @@ def _same(answer: str, gold: str) -> bool | None:
     if (value := _rational(answer)) is not None and (gold_value := _rational(gold)) is not None:
         rounded = "." in answer or "." in gold
         return value == gold_value or (rounded and _close(value, gold_value))
+    if answer.startswith("(") or gold.startswith("("):
+        answer, gold = _as_tuple(answer), _as_tuple(gold)
     return verify_in_time(answer, gold)
+
+
+def is_words(gold: str) -> bool:
+    return len(gold) <= _LONGEST and bool(_WORDS.fullmatch(normalise(gold)))
+
+
+def _as_tuple(text: str) -> str:
+    """A column vector may be written as a point."""
+    column = _COLUMN.fullmatch(text)
+    return "({})".format(column[1].replace("\\\\", ",")) if column else text
 
 
 def _words(text: str) -> list[str]:

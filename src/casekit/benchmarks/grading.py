@@ -9,9 +9,9 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Literal
 
-from casekit.benchmarks.answers import Answer, boxes, find_answer
-from casekit.benchmarks.choices import find_choice
-from casekit.benchmarks.equivalence import same_answer
+from casekit.benchmarks.answers import Answer, boxes, find_answer, find_words
+from casekit.benchmarks.choices import find_choice, letters_for
+from casekit.benchmarks.equivalence import is_words, same_answer
 from casekit.errors import CasekitError
 from casekit.traces.delimiters import split_response
 
@@ -67,16 +67,34 @@ def grade_attempt(attempt: str, gold: str, choices: Sequence[str] | None, cut_of
         # The last line may have lost its end: "The answer is 12" of 125.
         attempt = attempt.rpartition("\n")[0]
     if letter := _LETTER.fullmatch(gold):
-        choice = find_choice(attempt, choices, marked_only=cut_off)
+        choice = find_choice(attempt, choices, marked_only=cut_off) or _choice_by_value(attempt, choices)
         return Grade("right" if choice == letter[1] else "wrong", choice) if choice else nothing
-    answer = find_answer(attempt)
+    answer = find_words(attempt) if is_words(gold) else find_answer(attempt)
     if answer is None or (cut_off and not answer.marked):
         return nothing
     verdict = _matches(answer, gold)
+    if verdict is False and (apart := _boxed_apart(attempt, gold)) and same_answer(apart, gold):
+        return Grade("right", apart)
     if verdict is None:
         logger.warning("An answer could not be compared within the time limit, and counts as unparseable.")
         return Grade("unparseable")
     return Grade("right" if verdict else "wrong", answer.text)
+
+
+def _choice_by_value(attempt: str, choices: Sequence[str] | None) -> str | None:
+    """The one option that has the boxed value."""
+    if not choices or not boxes(attempt) or not (answer := find_answer(attempt)):
+        return None
+    equal = [
+        letter for letter, text in zip(letters_for(choices), choices, strict=True) if same_answer(answer.text, text)
+    ]
+    return equal[0] if len(equal) == 1 else None
+
+
+def _boxed_apart(attempt: str, gold: str) -> str | None:
+    """Where several values are asked for, a response may box each in a sentence of its own."""
+    values = list(dict.fromkeys(box.content for box in boxes(attempt)))
+    return ", ".join(values) if len(values) > 1 and re.search(r",|\\pm", gold) else None
 
 
 def _matches(answer: Answer, gold: str) -> bool | None:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from typing import Any
 
 _SYMBOLS = str.maketrans(
     {
@@ -17,37 +18,37 @@ _SYMBOLS = str.maketrans(
 )
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _TEXT = r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf|it)|boldsymbol) ?\{([^{}]*)\}"
-_NAMES = r"(?:sin|cos|tan|cot|sec|csc|log|ln|exp|pi|sqrt|and|or|inf|infinity|percent|more|less|fewer|not)\b"
+_NAMES = r"(?:sin|cos|tan|cot|sec|csc|log|ln|exp|pi|sqrt|and|or|inf|infinity|percent|[ap]m|more|less|fewer|not)\b"
 _POWER = r"(?:\^\{?-?\d\}?)?"
 
-# In order.
-_REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?<!\\)\\[][()]|\\?\$|\*\*(?![\d(])|^\*\*|\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])\.?", ""),
-        (r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3}(?!\d))", ""),
-        (r"(?<!\\)\\[,;: ]|\\q?quad", " "),
-        (r"\\!", ""),
-        (r"\s+", " "),
-        (r"^ |[ .,;]+$", ""),
-        (r"\\[dtc]frac", r"\\frac"),
-        (r"(?:\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree)(?: ?[CF]$)?", ""),
-        (r"\\(?:text|mathrm) ?\{ ?([ie]) ?\}", r" \1"),
-        (rf"(?=\\\w+ ?\{{[ ,]*(?:and|or|percent|\\?%|{'|'.join(_SCALES)})\b){_TEXT}", r" \1 "),
-        (rf"(?<=[\d}})] ){_TEXT}{_POWER}|(?<=[\d}})])(?<!_\{{){_TEXT}{_POWER}|(?<=\\pi ){_TEXT}{_POWER}", r"\\unit"),
-        (r"(?<=\\pi)\\(?:text|mathrm)\{[^{}]*\}(?:\^\d)?|\\unit(?: ?/? ?\\(?:text|mathrm)\{[^{}]*\}(?:\^\d)?)*", ""),
-        (_TEXT, r"\1"),
-        (r"\s+", " "),
-        (r"^ |[ .,;]+$", ""),
-        (r"(?:√|(?<!\\)sqrt) ?(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
-        (r"(?<![\\a-zA-Z])pi\b", r"\\pi"),
-        (r"\*\*", "^"),
-        (r"^(-?\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}"),
-        (r"^(?:[a-zA-Z] ?)?\\approx ?|(?<=[\d}a-z]) ?\\approx.*", ""),
-        (r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1\\times 10^{\2}"),
-        (rf"(?<=[\d}}])(?: (?!{_NAMES}|{'|'.join(_SCALES)})[a-zA-Z][a-zA-Z./]+{_POWER})+$", ""),
-        (r"(?<=\d)(?:st|nd|rd|th|cm|km|mm|kg)$|(?<=\d)\^\{?(?:st|nd|rd|th)\}?$", ""),
-    )
+# In order. Text that follows a value is its unit.
+_REWRITES: list[tuple[str, Any]] = [
+    (r"(?<!\\)\\[][()]|\\?\$|\*\*(?![\d(])|^\*\*|\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])\.?", ""),
+    (r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3}(?!\d))", ""),
+    (r"(?<!\\)\\[,;: ]|\\q?quad", " "),
+    (r"\\!", ""),
+    (r"\s+", " "),
+    (r"^ |[ .,;]+$", ""),
+    (r"\\[dtc]frac", r"\\frac"),
+    (r"(?:\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree)(?: ?[CF]$)?", ""),
+    (r"\\(?:text|mathrm) ?\{ ?([ie]) ?\}", r" \1"),
+    (rf"(?=\\\w+ ?\{{[ ,]*(?:and|or|percent|[apAP]\.?[mM]|{'|'.join(_SCALES)})\b){_TEXT}", r" \1 "),
+    (r"(?i)(?<=[\d ])([ap])\.?m\b\.?", lambda time: f" {time[1].lower()}m"),
+    (rf"(?<=[\d}})] ){_TEXT}{_POWER}|(?<=[\d}})])(?<!_\{{){_TEXT}{_POWER}|(?<=\\pi ){_TEXT}{_POWER}", r"\\unit"),
+    (r"(?<=\\pi)\\(?:text|mathrm)\{[^{}]*\}(?:\^\d)?|\\unit(?: ?/? ?\\(?:text|mathrm)\{[^{}]*\}(?:\^\d)?)*", ""),
+    (_TEXT, r"\1"),
+    (r"\s+", " "),
+    (r"^ |[ .,;]+$", ""),
+    (r"(?:√|(?<!\\)sqrt) ?(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
+    (r"(?<![\\a-zA-Z])pi\b", r"\\pi"),
+    # Math-Verify takes an expression for complex only if its i stands apart.
+    (r"(?<=\d)i\b", " i"),
+    (r"\*\*", "^"),
+    (r"^(-?\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}"),
+    (r"^(?:[a-zA-Z] ?)?\\approx ?|(?<=[\d}a-z]) ?\\approx.*", ""),
+    (r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1\\times 10^{\2}"),
+    (rf"(?<=[\d}}])(?: (?!{_NAMES}|{'|'.join(_SCALES)})[a-zA-Z][a-zA-Z./]+{_POWER})+$", ""),
+    (r"(?<=\d)(?:st|nd|rd|th|cm|km|mm|kg)$|(?<=\d)\^\{?(?:st|nd|rd|th)\}?$", ""),
 ]
 _GROUPED = re.compile(r"(?:[a-zA-Z] ?= ?)?-?[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+)(?:\.\d+)?")
 _SCALED = re.compile(rf"(-?[\d.]+) ({'|'.join(_SCALES)})(?: [a-z]+)*")
@@ -58,7 +59,7 @@ def normalise(answer: str) -> str:
     """LaTeX without delimiters, spacing, fonts, currency, degrees, units and thousands separators."""
     text = answer.translate(_SYMBOLS)
     for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
+        text = re.sub(pattern, replacement, text)
     text = text.strip()
     if _GROUPED.fullmatch(text):
         return re.sub("[, ]", "", text)

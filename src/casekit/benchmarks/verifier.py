@@ -32,15 +32,17 @@ def same_value(answer: str, gold: str) -> bool:
         with suppress(Exception):  # Sympy raises errors of every kind; what is no plain number goes on to Math-Verify.
             if (verdict := _by_magnitude(answers[0], golds[0])) is not None:
                 return verdict
-    if verify(golds, answers, allow_set_relation_comp=True, timeout_seconds=None):
+    is_interval = bool(golds) and isinstance(golds[0], sympy.Interval | sympy.Union)
+    if verify(golds, answers, allow_set_relation_comp=is_interval, timeout_seconds=None):
         return True
-    # Math-Verify compares a fraction with a sum by form alone, and a percentage with a whole number only.
+    # Math-Verify lets 25% answer 25, but not 12.5% answer 12.5.
     percentages = [latex.removesuffix("%").removesuffix("\\") for latex in (answer, gold)]
     return percentages != [answer, gold] and same_value(*percentages)
 
 
 def _by_magnitude(answer: Any, gold: Any) -> bool | None:
     """Decides numbers that rounding to six decimal places gets wrong: the tiny, the huge, and unsimplified forms."""
+    answer, gold = (each.subs({s: sympy.I for s in each.free_symbols if s.name == "i"}) for each in (answer, gold))
     if not all(isinstance(each, sympy.Expr) and each.is_number for each in (answer, gold)):
         return None
     value, gold_value = answer.doit().evalf(60), gold.doit().evalf(60)

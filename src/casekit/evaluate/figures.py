@@ -56,4 +56,5 @@ def _case(samples: Sequence[Sample]) -> dict[str, Any]:
         "aspects": aspects,
         "responses_without_steps": len(samples) - len(judged),
         "steps_without_verdict": sum(sample.steps_without_verdict for sample in samples),
+        "steps_windowed": sum(sample.steps_windowed for sample in samples),
     }

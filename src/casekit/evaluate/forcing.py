@@ -60,6 +60,14 @@ class BudgetForcing:
         for_answer = min(prompt.max_tokens - self.budget, room // 2)
         return _Draft(prompt, opening, max(1, min(self.budget, room - for_answer)))
 
+    def _continue(self, prompts: list[Prompt], sampling: Sampling) -> Iterator[tuple[int, Generation | Failure]]:
+        """Forced text, and text that tokenises longer than it was written, can fill the context. That is a cut-off."""
+        fits = [len(self.engine.prompt_tokens(prompt)) < self.engine.context for prompt in prompts]
+        yield from ((place, Generation("", "length", 0, [])) for place, fit in enumerate(fits) if not fit)
+        if places := [place for place, fit in enumerate(fits) if fit]:
+            for asked, result in self.engine.generate([prompts[place] for place in places], sampling):
+                yield places[asked], result
+
     def _think(self, drafts: dict[int, _Draft], sampling: Sampling) -> Iterator[tuple[int, Failure]]:
         """Bring each draft to the end of its thinking; those that fail are removed and given."""
         until_close = replace(sampling, stop=(self.text_format.close.strip(),))
@@ -67,7 +75,7 @@ class BudgetForcing:
         for stage in range(self.waits + 1):
             asked, thinking = thinking, []
             prompts = [drafts[i].continuation(drafts[i].thinking_cap - drafts[i].tokens, stage) for i in asked]
-            for place, result in self.engine.generate(prompts, until_close):
+            for place, result in self._continue(prompts, until_close):
                 index = asked[place]
                 if isinstance(result, Failure):
                     del drafts[index]
@@ -85,7 +93,7 @@ class BudgetForcing:
     def _answer(self, drafts: dict[int, _Draft], sampling: Sampling) -> Iterator[tuple[int, Generation | Failure]]:
         asked = list(drafts)
         prompts = [draft.continuation(draft.prompt.max_tokens - draft.tokens, -1) for draft in drafts.values()]
-        for place, result in self.engine.generate(prompts, sampling):
+        for place, result in self._continue(prompts, sampling):
             draft = drafts[asked[place]]
             if isinstance(result, Generation):
                 draft.extend(result)

@@ -33,18 +33,21 @@ def judge_steps(samples: Sequence[Sample], judge: Judge, part: Part, workers: Wo
     """Fill in how many steps each sample has, and how many pass each aspect."""
     pairs = [(s.question, steps_of(Trace("", s.question, s.thinking, s.attempt), part).all) for s in samples]
     try:
-        scored = map_shared(workers, lambda some: [dict(scores) for scores in judge.score_many(some)], pairs)
+        scored = map_shared(workers, judge.score_many, pairs)
     finally:
         judge.close()
     for sample, (_, steps), scores in zip(samples, pairs, scored, strict=True):
         sample.steps = len(steps)
-        sample.steps_without_verdict = sum(None in verdicts for verdicts in zip(*scores.values(), strict=True))
+        sample.steps_without_verdict = len(scores.unjudged)
+        sample.steps_windowed = len(scores.windowed)
         sample.passing_steps = {
             aspect: sum(score is not None and score >= judge.thresholds[aspect] for score in scores[aspect])
             for aspect in judge.aspects
         }
     if lacking := sum(sample.steps_without_verdict for sample in samples):
         logger.warning("The judge gave no verdict on %d steps, which count as not passing.", lacking)
+    if windowed := sum(sample.steps_windowed for sample in samples):
+        logger.warning("%d steps were judged without some earlier ones, which did not fit the judge.", windowed)
     if empty := sum(not sample.steps for sample in samples):
         logger.warning("%d responses have no steps to judge with evaluate.part=%s, and do not pass.", empty, part)
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from casekit.benchmarks.catalog import Benchmark, is_gated, name_files
@@ -15,12 +16,14 @@ from casekit.evaluate.samples import Sample
 from casekit.evaluate.settings import EvaluateSettings
 from casekit.runs.folder import Trial
 from casekit.runs.workers import Workers
-from casekit.traces.columns import Columns, find_columns
+from casekit.traces.columns import KNOWN_NAMES, Columns, find_columns
 from casekit.traces.delimiters import closes_without_opening, split_response
 from casekit.traces.fields import build_trace, response_of
-from casekit.traces.rows import Row, load_rows
+from casekit.traces.rows import Row, Rows, load_rows
 from casekit.traces.settings import SourceSettings
 from casekit.traces.trace import Trace
+
+_ROWS_THAT_DECIDE = 200
 
 
 class FileResponses:
@@ -55,7 +58,7 @@ class FileResponses:
 
     def _read(self, name: str, file: str) -> None:
         rows = load_rows(SourceSettings(path=file))
-        columns = _columns(rows.column_names, file)
+        columns = _columns(rows, file)
         opened = prompt_opened_thinking(response_of(row, columns) for row in rows)
         questions: dict[str, Question] = {}
         counts: Counter[str] = Counter()
@@ -81,7 +84,10 @@ class FileResponses:
 
 
 def prompt_opened_thinking(responses: Iterable[str]) -> bool:
-    """Whether responses close a thinking that none of them opens. One with no tags then never finished it."""
+    """Whether responses close a thinking that none of them opens. One with no tags then never finished it.
+
+    One such response is enough, as on a hard benchmark most may be cut off.
+    """
     tagged = [closes_without_opening(text) for text in responses if split_response(text).attempt != text]
     return bool(tagged) and all(tagged)
 
@@ -93,12 +99,16 @@ def _question(row: Row, trace: Trace) -> Question:
     return Question(trace.question.strip(), gold_letter(gold, choices) if choices else gold, choices)
 
 
-def _columns(names: list[str], file: str) -> Columns:
+def _columns(rows: Rows, file: str) -> Columns:
+    names = rows.column_names
+    # The reader of traces takes a column of bare numbers for no response, but here it is one.
+    worded = {name: "Text." for name in names if name in KNOWN_NAMES["response"]}
+    sample = [row | worded for row in islice(rows, _ROWS_THAT_DECIDE)]
     try:
-        columns = find_columns(names, {}, file)
+        columns = find_columns(sample, {}, file)
     except CasekitError:
         columns = {}
-    if "gold" not in columns:
+    if "gold" not in columns or columns["gold"] == columns.get("response"):
         raise CasekitError(
             f"{file} needs a `question`, a `response` and a gold `answer` column. Its columns are: {', '.join(names)}. "
             "Rename them."

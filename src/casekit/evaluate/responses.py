@@ -85,6 +85,8 @@ class ModelResponses:
 
     def check(self) -> None:
         """Refuse a prompt that fills the context, and warn where the context is a tighter limit than `max_tokens`."""
+        if self.settings.quantization:
+            raise CasekitError("quantization is for judges, and cannot generate. Unset evaluate.quantization.")
         if not self._is_local:
             return
         context, wanted = self.engine.context, self.settings.max_tokens

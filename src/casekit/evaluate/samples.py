@@ -40,6 +40,7 @@ class Sample:
 
     steps: int | None = None
     steps_without_verdict: int = 0
+    steps_windowed: int = 0
     passing_steps: dict[str, int] | None = None
     """For each aspect of CaSE."""
 

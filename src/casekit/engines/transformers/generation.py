@@ -4,6 +4,7 @@
 whole logits to give one probability, and takes top-k and penalties from the checkpoint's generation config.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -12,6 +13,7 @@ import torch
 from transformers import DynamicCache, PreTrainedModel
 
 from casekit.engines.base import Failure, Generation, Prompt, Sampling
+from casekit.engines.transformers.scorers import rotary_switch
 from casekit.traces.tokens import ChatTokenizer
 
 if TYPE_CHECKING:
@@ -91,10 +93,9 @@ class _Decoder:
         # A token holds at least a byte.
         self.stop_tokens = max((len(stop.encode()) for stop in sampling.stop), default=0) + 1
         # Longrope rotates a whole batch otherwise once its longest row passes this length, which voids the cache.
-        rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
-        self.switch = rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else float("inf")
+        self.switch = rotary_switch(model.config) or math.inf
 
-    def run(self, rows: list[_Row], batch_size: int) -> Iterator[tuple[int, Generation]]:
+    def run(self, rows: list[_Row], batch_size: int) -> Iterator[tuple[int, Generation | Failure]]:
         short = [row for row in rows if len(row.tokens) <= self.switch]
         long = [row for row in rows if len(row.tokens) > self.switch]
         for group in (short, long):
@@ -108,20 +109,20 @@ class _Decoder:
                         long.append(row)
 
     @torch.inference_mode()
-    def _decode(self, rows: list[_Row]) -> Iterator[tuple[_Row, Generation | None]]:
+    def _decode(self, rows: list[_Row]) -> Iterator[tuple[_Row, Generation | Failure | None]]:
         """Each row as it leaves the batch: with its result, or with none if it has to be read again as a long one."""
         cache = DynamicCache(config=self.model.config)
         logits, mask = self._read_prompts(rows, cache)
         while True:
             tokens = draw(logits, [row.generator for row in rows], self.sampling)
-            if self.sampling.probabilities:
-                chosen = (logits.gather(1, tokens[:, None])[:, 0] - logits.logsumexp(-1)).exp()
-                for row, probability in zip(rows, chosen.tolist(), strict=True):
-                    row.probabilities.append(probability)
+            chosen = logits.softmax(-1).gather(1, tokens[:, None])[:, 0]
             staying = []
-            for place, (row, token) in enumerate(zip(rows, tokens.tolist(), strict=True)):
+            for place, (row, token, probability) in enumerate(zip(rows, tokens.tolist(), chosen.tolist(), strict=True)):
                 row.tokens.append(token)
-                if finish := self._finish(row):
+                row.probabilities.append(probability)
+                if math.isnan(probability):
+                    yield row, Failure("the model's output is not finite; try dtype=float32")
+                elif finish := self._finish(row):
                     yield row, self._generation(row, finish)
                 elif len(row.tokens) == self.switch + 1:
                     yield row, None

@@ -1,0 +1,133 @@
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, GenerationConfig
+
+from casekit.engines.base import Failure, Prompt, Sampling
+from casekit.engines.registry import open_engine
+from casekit.engines.settings import EngineSettings
+from casekit.engines.transformers import generation
+from tests.support.tiny import ARCHITECTURES, save_tiny_model, tiny_tokenizer
+
+QUESTIONS = ["Two?", "What is the sum of two and three? " * 6, "Two?", "First we add the numbers, so what is it?"]
+WARM = Sampling(temperature=0.9, top_p=0.8, probabilities=True)
+
+
+def engine_of(model, **keys):
+    return open_engine(str(model), EngineSettings(dtype="float32", device="cpu", **keys))
+
+
+def ask(text, max_tokens=12, **keys):
+    return Prompt([{"role": "user", "content": text}], max_tokens, **keys)
+
+
+def run(engine, prompts, sampling):
+    results = dict(engine.generate(prompts, sampling))
+    return [results[index] for index in range(len(prompts))]
+
+
+@torch.inference_mode()
+def reference(folder, engine, prompt, sampling):
+    """One prompt, read again from the start for every token, with no cache and no padding."""
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokens, reply, probabilities = engine.prompt_tokens(prompt), [], []
+    generator = torch.Generator().manual_seed(prompt.seed)
+    while len(reply) < prompt.max_tokens and engine.chat.tokenizer.eos_token_id not in reply:
+        logits = model(torch.tensor([tokens + reply]), use_cache=False).logits[:, -1]
+        reply.append(int(generation.draw(logits, [generator], sampling)))
+        probabilities.append(float(logits.softmax(-1)[0, reply[-1]]))
+    return engine.chat.tokenizer.decode(reply).removesuffix("<|im_end|>"), probabilities
+
+
+def assert_matches_reference(folder, prompts):
+    engine = engine_of(folder)
+    for prompt, result in zip(prompts, run(engine, prompts, WARM), strict=True):
+        text, probabilities = reference(folder, engine, prompt, WARM)
+        assert (result.text, result.tokens) == (text, len(probabilities))
+        assert result.probabilities == pytest.approx(probabilities, rel=2e-3)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_batch_gives_what_each_prompt_gives_alone(tiny_model, architecture, monkeypatch):
+    # Short, so that some chunks of some rows are all padding.
+    monkeypatch.setattr(generation, "PREFILL_COLUMNS", 16)
+    lengths = [3, 9, 20, 6]
+    prompts = [ask(text, length, seed=length) for text, length in zip(QUESTIONS, lengths, strict=True)]
+    assert_matches_reference(tiny_model(architecture), prompts)
+
+
+def test_longrope_switches_for_each_row_at_its_own_length(tmp_path):
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [6.0] * 4}
+    save_tiny_model(tmp_path, "phi3", rope_parameters=rope, original_max_position_embeddings=28)
+    assert_matches_reference(tmp_path, [ask(text, 20, seed=seed) for seed, text in enumerate(QUESTIONS)])
+
+
+def test_greedy_decoding_is_that_of_transformers(tiny_model):
+    engine, prompt = engine_of(tiny_model()), ask(QUESTIONS[1])
+    tokens = torch.tensor([engine.prompt_tokens(prompt)])
+    expected = engine.model.generate(tokens, max_new_tokens=12, do_sample=False)[0, tokens.shape[1] :]
+    assert run(engine, [prompt], Sampling())[0].text == engine.chat.tokenizer.decode(expected)
+
+
+def test_draws_follow_the_tempered_nucleus():
+    logits = torch.tensor([0.1, 0.4, 0.2, 0.3]).log().repeat(6000, 1)
+    generators = [torch.Generator().manual_seed(seed) for seed in range(len(logits))]
+    drawn = generation.draw(logits, generators, Sampling(temperature=0.5, top_p=0.9))
+    # Squared, the weights are 1, 16, 4 and 9 thirtieths; the likeliest three are the first to reach 0.9.
+    assert (drawn.bincount() / len(drawn)).tolist() == pytest.approx([0, 16 / 29, 4 / 29, 9 / 29], abs=0.02)
+    assert 0 not in drawn
+
+
+def test_a_seed_decides_the_text_whatever_the_batch(tiny_model):
+    prompts = [ask(text, seed=seed) for seed, text in enumerate(QUESTIONS)]
+    together = [result.text for result in run(engine_of(tiny_model()), prompts, WARM)]
+    assert together == [result.text for result in run(engine_of(tiny_model(), batch_size=1), prompts, WARM)]
+    assert together[0] != together[2]
+
+
+def test_the_checkpoints_sampling_defaults_do_not_leak_in(tiny_model, tmp_path):
+    save_tiny_model(tmp_path)
+    GenerationConfig(do_sample=True, top_k=1, repetition_penalty=9.0, max_new_tokens=2).save_pretrained(tmp_path)
+    assert run(engine_of(tmp_path), [ask("Two?")], WARM) == run(engine_of(tiny_model()), [ask("Two?")], WARM)
+
+
+def test_a_finished_row_is_given_at_once_and_leaves_the_batch(tiny_model):
+    engine, rows_seen = engine_of(tiny_model()), []
+    engine.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: rows_seen.append(len(inputs[0])))
+    results = engine.generate([ask("Two?", 5, seed=1), ask("Two?", 2, seed=2)], WARM)
+    assert next(results)[0] == 1
+    assert rows_seen == [1, 2], "the shared prompt is read once"
+    assert next(results)[0] == 0
+    assert rows_seen == [1, 2, 1, 1, 1]
+
+
+def test_a_stop_text_ends_the_generation_and_is_left_out(tiny_model):
+    engine = engine_of(tiny_model())
+    whole = run(engine, [ask("Two?", 40)], Sampling())[0].text
+    stop = next(whole[n : n + 3] for n in range(8, len(whole)) if whole[n : n + 3].isascii())
+    (result,) = run(engine, [ask("Two?", 40)], Sampling(stop=(stop,)))
+    assert (result.text, result.finish) == (whole.partition(stop)[0], "stop")
+    assert result.tokens < 40
+
+
+def test_a_base_model_stops_at_its_templates_end_of_turn(tmp_path):
+    save_tiny_model(tmp_path, tokenizer=tiny_tokenizer(eos_token="<|endoftext|>"))
+    engine = engine_of(tmp_path)
+    end_of_turn = engine.chat.tokenizer.convert_tokens_to_ids("<|im_end|>")
+    engine.model.lm_head.register_forward_hook(lambda _, __, out: out.index_fill(-1, torch.tensor(end_of_turn), 99))
+    (result,) = run(engine, [ask("Two?")], Sampling())
+    assert (result.text, result.finish, result.tokens) == ("", "end", 1)
+
+
+def test_the_budget_gives_way_to_the_prompt(tiny_model):
+    engine = engine_of(tiny_model(), context=32)
+    prompts = [ask("Two?", 32), ask(QUESTIONS[1], 32)]
+    short, long = run(engine, prompts, Sampling())
+    assert (short.finish, short.tokens) == ("length", 32 - len(engine.prompt_tokens(prompts[0])))
+    assert isinstance(long, Failure)
+    assert "no room" in long.reason
+
+
+def test_an_overflow_is_a_failure_and_not_a_text(tiny_model):
+    engine = engine_of(tiny_model())
+    engine.model.lm_head.register_forward_hook(lambda _, __, out: out * torch.nan)
+    assert "not finite" in run(engine, [ask("Two?")], WARM)[0].reason
