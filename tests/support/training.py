@@ -2,7 +2,10 @@
 
 import json
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
+
+import trl
 
 from casekit.runs.files import read_json
 from casekit.runs.folder import Trial
@@ -10,6 +13,11 @@ from casekit.traces.settings import DataSettings
 from casekit.train.reporting import Reporter
 from casekit.train.settings import TrainSettings
 from casekit.train.stage import train
+
+
+def real_template(name):
+    """TRL ships the chat templates of many model families."""
+    return (Path(trl.__file__).parent / "chat_templates" / f"{name}.jinja").read_text(encoding="utf-8")
 
 
 def sums(count):

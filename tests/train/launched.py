@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import runpy
 import signal
 import sys
 from contextlib import contextmanager, suppress
@@ -52,6 +53,8 @@ def main(folder):
             run_with_a_break("fsdp", name)
 
     os.environ["ACCELERATE_USE_FSDP"] = "false"
+    with patch.object(sys, "argv", ["train/sft.py", str(folder / "recipe.yaml"), "--json"]):
+        runpy.run_path("train/sft.py", run_name="__main__")
     run_with_a_break("ddp", "tied")
     run_with_a_break("ddp", "lora")
     with stopping_at(5, kill):

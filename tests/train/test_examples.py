@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import trl
 from transformers import AutoTokenizer
 
 from casekit.errors import CasekitError
@@ -14,7 +13,7 @@ from casekit.train.examples import tokenise
 from casekit.train.student import Student
 from casekit.train.template import with_default_system
 from tests.support.tiny import CHATML, SMOL, tiny_tokenizer
-from tests.support.training import settings_for
+from tests.support.training import real_template, settings_for
 
 TRACE = Trace("0", "What is 2 + 3?", "First we add.\n\nThen we check.", "It is 5.")
 QUESTION = [{"role": "user", "content": TRACE.question}]
@@ -36,10 +35,6 @@ FAMILIES = {
     "gemma3": ("<start_of_turn>model\n", "<end_of_turn>"),
     "phi3_5": ("<|assistant|>\n", "<|end|>"),
 }
-
-
-def real_template(name):
-    return (Path(trl.__file__).parent / "chat_templates" / f"{name}.jinja").read_text(encoding="utf-8")
 
 
 @pytest.fixture

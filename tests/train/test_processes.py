@@ -34,10 +34,12 @@ def launch(config, *arguments):
         "--main_process_port",
         str(port),
     ]
+    # Offline mode makes transformers print when launched.py imports it.
+    environment = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"}
     return subprocess.run(
         [sys.executable, "-m", "accelerate.commands.launch", *options, *map(str, arguments)],
         cwd=ROOT,
-        env=os.environ | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"},
+        env=environment | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
         timeout=600,
@@ -62,6 +64,8 @@ def test_ddp_and_fsdp_take_the_steps_of_one_process_and_resume_to_them(tmp_path,
         "lora": {"model": tiny_model("llama"), **KEYS, "lora": {"r": 4}},
     }
     (tmp_path / "cases.json").write_text(json.dumps(cases))
+    sections = {"data": {"path": data.path}, "curate": {"strategy": "none"}, "train": cases["full"]}
+    (tmp_path / "recipe.yaml").write_text(json.dumps({"arms": {"arm": sections}, "output_dir": str(tmp_path / "sft")}))
     launched = launch("fsdp2.yaml", "tests/train/launched.py", tmp_path)
     assert "SIGKILL" in launched.stderr, launched.stderr[-6000:]
     alone = {name: run(tmp_path / name, data=data, **keys) for name, keys in cases.items()}
@@ -72,6 +76,10 @@ def test_ddp_and_fsdp_take_the_steps_of_one_process_and_resume_to_them(tmp_path,
             assert (record(trial)["processes"], record(trial)["sharded"]) == (2, kind == "fsdp")
             assert record(trial)["resumed_from"] == "checkpoint-4"
             assert_same_training(trial, alone[name])
+
+    with subtests.test("train/sft.py curates, trains and prints one result"):
+        assert json.loads(launched.stdout)["arms"]["arm"]["seeds"]["0"]["steps"] == 6
+        assert_same_training(Trial(tmp_path / "sft", "arm", 0), alone["full"])
 
     with subtests.test("two killed processes resume as one"):
         assert not Trial(tmp_path / "killed", "arm", 0).model.exists()

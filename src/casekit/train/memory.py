@@ -32,7 +32,7 @@ def estimate_memory(student: Student, longest_row: int) -> dict[str, float]:
     text = config.get_text_config()
     hidden, layers = text.hidden_size, text.num_hidden_layers
     tokens = longest_row * settings.per_device_train_batch_size
-    # What one layer keeps for its backward pass, with fused attention: four tensors of the MLP's width, the rest narrow.
+    # What one layer keeps for its backward pass, with fused attention: the MLP's four wide tensors, and narrow ones.
     layer = tokens * _HALF * (4 * (getattr(text, "intermediate_size", None) or 4 * hidden) + 20 * hidden)
 
     def activations(bytes_between_layers: int) -> int:

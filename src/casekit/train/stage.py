@@ -33,11 +33,11 @@ def train(settings: TrainSettings, data: DataSettings, trial: Trial, wandb: Wand
     if record := finished_record(trial, fingerprint):
         return _summary(record, trial, skipped=True)
 
-    # TRL takes seconds to import, which a finished run need not wait for.
-    from casekit.train.fitting import fit
-
     try:
         with redirect_stdout(sys.stderr):
+            # TRL takes seconds to import, which a finished run need not wait for. Importing it may print, too.
+            from casekit.train.fitting import fit
+
             return _summary(fit(settings, source, trial, wandb, fingerprint), trial, skipped=False)
     except torch.OutOfMemoryError as error:
         raise CasekitError(

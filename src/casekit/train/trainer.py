@@ -76,6 +76,9 @@ class GlobalBatchTrainer(SFTTrainer):
         set_seed(arguments.seed)
         # Trained weights stay in float32: most updates at a learning rate of 1e-5 are too small to change a bf16 one.
         model = student.load(forward_dtype(arguments) if lora else torch.float32)
+        if model.config.get_text_config() is not model.config and arguments.ddp_find_unused_parameters is None:
+            # Text gives a vision tower no gradients, which DDP would wait for.
+            arguments.ddp_find_unused_parameters = True
         model = with_adapter(model, lora) if lora else model
         try:
             super().__init__(model, arguments, train_dataset=dataset, processing_class=student.tokenizer)
