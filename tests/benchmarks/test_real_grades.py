@@ -25,7 +25,7 @@ def test_a_reference_solution_fits_its_own_answer_and_no_other(real_data, name, 
     for place, (row, gold) in enumerate(zip(rows, golds, strict=True)):
         assert grade(row[solution], gold).correct
         other = golds[place - 1]
-        assert other == gold or not grade(row[solution], other).correct, (gold, other)
+        assert other == gold.removeprefix("x=") or not grade(row[solution], other).correct, (gold, other)
 
 
 @pytest.mark.parametrize("name", MISRECORDED)

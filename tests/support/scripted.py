@@ -1,52 +1,60 @@
-"""An engine whose replies a test writes, for the cases that a random-weight model never produces."""
+"""A judge whose scores are written in the steps, for testing what is done with scores."""
 
 import json
+import re
+from collections import Counter
+from types import SimpleNamespace
 
-from casekit.engines.base import Engine, Generation
-from casekit.traces.tokens import ChatTokenizer
-from tests.support.tiny import CHATML, tiny_tokenizer
-
-
-class ScriptedEngine(Engine):
-    """`reply(prompt)` gives a text, whose words count as tokens, or a whole result."""
-
-    identity = None
-    chat = None
-    context = 4096
-    batch_tokens = 1024
-
-    def __init__(self, reply, chat_template=CHATML):
-        self.reply = reply
-        self.identity = {"weights": "scripted"}
-        self.chat = ChatTokenizer(tiny_tokenizer(chat_template))
-        self.prompts = []
-        self.loaded = False
-
-    def label_log_odds(self, spans, labels):
-        raise AssertionError("a scripted engine only writes")
-
-    def generate(self, prompts, sampling):
-        self.loaded = True
-        for index, prompt in enumerate(prompts):
-            self.prompts.append(prompt)
-            reply = self.reply(prompt)
-            yield index, _generation(reply, prompt, sampling) if isinstance(reply, str) else reply
-
-    def close(self):
-        self.loaded = False
+from casekit.judge.judge import Judge
+from casekit.judge.methods.base import Method
+from casekit.judge.pool import Pool
+from casekit.judge.scores import Verdict
+from casekit.traces.reading import TraceSource
+from casekit.traces.settings import DataSettings
 
 
-def _generation(text, prompt, sampling):
-    finish = "end"
-    for stop in sampling.stop:
-        if stop in text:
-            text, finish = text.partition(stop)[0], "stop"
-    words = text.split(" ")
-    if len(words) > prompt.max_tokens:
-        words, finish = words[: prompt.max_tokens], "length"
-    return Generation(" ".join(words), finish, len(words), [0.5] * len(words) if sampling.probabilities else None)
+class Scripted(Method):
+    """A step `text [0.2 0.9]` scores those for relevance and coherence; `[-]` has no verdict; any other scores 0.9."""
+
+    def __init__(self, aspects, batch_tokens):
+        engine = SimpleNamespace(identity={}, batch_tokens=batch_tokens, count_tokens=len, close=lambda: None)
+        engine.usage, engine.raise_if_stopped = Counter(), lambda: None
+        super().__init__(engine, aspects)
+        self.judged = []
+        self.mended = False
+
+    @property
+    def identity(self):
+        return {}
+
+    def prepare(self, question, steps):
+        return question, steps
+
+    def tokens(self, trace):
+        return len(trace[1])
+
+    def judge(self, requests):
+        self.judged += [(question, step) for (question, _), start, stop in requests for step in range(start, stop)]
+        return [[self._verdict(step) for step in steps[start:stop]] for (_, steps), start, stop in requests]
+
+    def _verdict(self, step):
+        if "[-]" in step and not self.mended:
+            return Verdict((None, None), failure="scripted")
+        found = re.search(r"\[([\d.]+) ([\d.]+)\]", step)
+        return Verdict(tuple(map(float, found.groups())) if found else (0.9, 0.9))
 
 
-def write_jsonl(path, rows):
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+def scripted_judge(store=None, batch_tokens=64):
+    judge = Judge("scripted", store=store)
+    judge.method = Scripted(judge.settings.chosen_aspects, batch_tokens)
+    return judge
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return str(path)
+
+
+def scripted_pool(folder, rows, judge=None, **data):
+    source = TraceSource(DataSettings(path=write_rows(folder / "traces.jsonl", rows), **data))
+    return Pool(source, judge or scripted_judge())

@@ -18,6 +18,7 @@ _ANSWER_MARK = re.compile(
     r"|^[#* ]{1,9}answer[* ]*$|(?-i:^A:)|答案[是为]?[:：]?",
     re.IGNORECASE | re.MULTILINE,
 )
+_NEXT_QUESTION = re.compile(r"\n(?:Q|Question|Problem): ")
 _NUMBER = r"(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?|\.\d++"
 _GROUP = r"\{(?:[^{}]|\{[^{}]{0,99}+\}){0,99}+\}"
 _TERM = (
@@ -29,7 +30,7 @@ _VALUE = re.compile(
     # "$5 for the pen and $6" holds two prices, not a formula.
     r"|(?<![\\\d])\$(?![\d.,]++(?:\*\*)?(?: [a-zA-Z]{2}|[.,] [A-Z]))(?P<dollar>(?:\\.|[^$\n\\]){1,600}+)\$(?!\d)"
     rf"|(?P<tuple>[(\[]-?[\d./]++(?:, ?-?[\d./]++)++[)\]])"
-    rf"|(?P<number>(?:(?<![\w)])[-−])?(?:\\?\$)?(?<![a-zA-Z\d_^.])(?:\d++ (?=\d++/\d))?"
+    rf"|(?P<number>(?:(?<![\w)])[-−])?(?:\\?\$)?(?<![a-zA-Z\d_^.])(?<![Ss]tep )(?:\d++ (?=\d++/\d))?"
     rf"{_TERM}++(?:(?:/|\^-?){_TERM}++)*+(?: ?\\?%| (?:million|billion|trillion)\b)?)",
     re.DOTALL,
 )
@@ -82,6 +83,9 @@ def boxes(text: str) -> list[Box]:
 
 def find_answer(text: str) -> Answer | None:
     """The last box, unless a later final answer overrules it; else the announced answer; else the last value."""
+    # A model that does not stop goes on to set itself another question.
+    if (another := _NEXT_QUESTION.search(text)) and (first := find_answer(text[: another.start()])) and first.marked:
+        return first
     marks = list(_ANSWER_MARK.finditer(text))[-20:]
     if boxed := boxes(text):
         for mark in reversed(marks):

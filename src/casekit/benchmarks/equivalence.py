@@ -16,6 +16,7 @@ _RATIO = re.compile(r"(-?)(?:\\frac\{(-?\d+)\}\{(\d*[1-9]\d*)\}|(\d+)/(\d*[1-9]\
 _WORDS = re.compile(r"(?=.*[a-zA-Z]{3})(?=.*[aeiouAEIOU])(?![a-e]{3}$|[A-H]{3,4}$)[a-zA-Z' ]+|[Nn][Oo]")
 _TIME = re.compile(r"0?(\d{1,2}(?::(?!00)\d\d)?)(?::00)?(?: ([ap]m))?")
 _IN_BASE = re.compile(r"\(?([\dA-F]+)\)?_\{?(\d+|[a-z]{3,})\}?")
+_POINT = re.compile(r"\([^(),]+(?:,[^(),]+)+\)")
 _COLUMN = re.compile(r"\\begin\{[pb]matrix\}([^&]+?)(?:\\\\ ?)?\\end\{[pb]matrix\}")
 _SINGLE_LETTER_UNIT = re.compile(r"(?<=[\d}]) [mgshlLNJKVW](?:\^\d)?$")
 
@@ -41,7 +42,8 @@ def _same(answer: str, gold: str) -> bool | None:
     if _WORDS.fullmatch(gold) and _WORDS.fullmatch(answer):
         # As products of letters, "east" and "seat" would be equal.
         return _words(answer) == _words(gold)
-    if (time := _TIME.fullmatch(answer)) and (gold_time := _TIME.fullmatch(gold)) and (time[2] or gold_time[2]):
+    if (time := _TIME.fullmatch(answer)) and (gold_time := _TIME.fullmatch(gold)):
+        # As ratios, 4:30 and 2:15 would be equal.
         return time[1] == gold_time[1] and (time[2] == gold_time[2] or not (time[2] and gold_time[2]))
     in_base, gold_in_base = _IN_BASE.fullmatch(answer), _IN_BASE.fullmatch(gold)
     if in_base and gold_in_base and in_base[2].isdigit() and gold_in_base[2].isdigit():
@@ -54,6 +56,9 @@ def _same(answer: str, gold: str) -> bool | None:
         return value == gold_value or (rounded and _close(value, gold_value))
     if answer.startswith("(") or gold.startswith("("):
         answer, gold = _as_tuple(answer), _as_tuple(gold)
+    if _POINT.fullmatch(answer) and _POINT.fullmatch(f"({gold})"):
+        # A point has an order, which a bare list would let Math-Verify ignore.
+        gold = f"({gold})"
     return verify_in_time(answer, gold)
 
 

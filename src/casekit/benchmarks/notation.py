@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from fractions import Fraction
 from typing import Any
 
 _SYMBOLS = str.maketrans(
@@ -9,7 +10,7 @@ _SYMBOLS = str.maketrans(
         **dict.fromkeys("−–", "-"),
         **dict.fromkeys("×·⋅", r"\times "),
         **dict.fromkeys("~\u00a0\u2009\u202f\n", " "),
-        **dict.fromkeys("€£¥₹°", ""),
+        **dict.fromkeys("€£¥₹", ""),
         **{"π": r"\pi ", "∞": r"\infty ", "±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "∪": r"\cup ", "∈": r"\in "},
         **{"÷": "/", "≈": r"\approx ", "²": "^2", "³": "^3", "，": ","},
         **{digit: f"_{value}" for value, digit in enumerate("₀₁₂₃₄₅₆₇₈₉")},
@@ -17,57 +18,82 @@ _SYMBOLS = str.maketrans(
     }
 )
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
-_TEXT = r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf|it)|boldsymbol) ?\{([^{}]*)\}"
-_NAMES = r"(?:sin|cos|tan|cot|sec|csc|log|ln|exp|pi|sqrt|and|or|inf|infinity|percent|[ap]m|more|less|fewer|not)\b"
+_TEXT = r"\\(?:text(?:bf|it|rm|normal)?|mbox|mathrm) ?\{([^{}]*)\}"
+# A bare unit is a known abbreviation or looks like a word, which "xy" and "mv" do not.
+_UNIT = (
+    rf"(?!(?:and|inf|infinity|percent|more|less|fewer|not|sin[a-z]?|cos[a-z]?|tan[a-z]?|log|exp|{'|'.join(_SCALES)})\b)"
+    r"(?:[ckm]m|k?m/[hs]|[km]g|m[lL]|ft|in|yd|lbs?|oz|hrs?|mph|sq\.?|(?![a-e]+\b)(?=[a-z]*[aeiou])[a-zA-Z]{3,})"
+)
 _POWER = r"(?:\^\{?-?\d\}?)?"
 
-# In order. Text that follows a value is its unit.
-_REWRITES: list[tuple[str, Any]] = [
+_DEGREES = r"(?:\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree|°)"
+
+
+def _repeating(decimal: re.Match[str]) -> str:
+    whole, fixed, repeated = decimal.groups()
+    value = Fraction(
+        int(whole + fixed + repeated) - int(f"0{whole}{fixed}"), int("9" * len(repeated) + "0" * len(fixed))
+    )
+    return rf"\frac{{{value.numerator}}}{{{value.denominator}}}"
+
+
+_TRIM = [(r"\s+", " "), (r"^ |[ .,;]+$", "")]
+_LAYOUT = [
     (r"(?<!\\)\\[][()]|\\?\$|\*\*(?![\d(])|^\*\*|\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])\.?", ""),
     (r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3}(?!\d))", ""),
     (r"(?<!\\)\\[,;: ]|\\q?quad", " "),
     (r"\\!", ""),
-    (r"\s+", " "),
-    (r"^ |[ .,;]+$", ""),
-    (r"\\[dtc]frac", r"\\frac"),
-    (r"(?:\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree)(?: ?[CF]$)?", ""),
-    (r"\\(?:text|mathrm) ?\{ ?([ie]) ?\}", r" \1"),
+    (r"\\(?:mathbf|mathit|boldsymbol) ?\{([^{}]*)\}|\\(?:text|mathrm) ?\{ ?([ie]) ?\}", r" \1\2"),
+]
+# Text that follows a value is its unit, unless it changes the meaning.
+_TEXTS = [
     (rf"(?=\\\w+ ?\{{[ ,]*(?:and|or|percent|[apAP]\.?[mM]|{'|'.join(_SCALES)})\b){_TEXT}", r" \1 "),
-    (r"(?i)(?<=[\d ])([ap])\.?m\b\.?", lambda time: f" {time[1].lower()}m"),
-    (rf"(?<=[\d}})] ){_TEXT}{_POWER}|(?<=[\d}})])(?<!_\{{){_TEXT}{_POWER}|(?<=\\pi ){_TEXT}{_POWER}", r"\\unit"),
-    (r"(?<=\\pi)\\(?:text|mathrm)\{[^{}]*\}(?:\^\d)?|\\unit(?: ?/? ?\\(?:text|mathrm)\{[^{}]*\}(?:\^\d)?)*", ""),
+    (r"^\\text(?:bf)? ?\{ ?(\([A-E]\)) ?\}", r"\1 "),
+    (rf"(?:(?<=[\d}})])|(?<=\\pi))(?<!^\([A-E]\))(?: ?/? ?{_TEXT}{_POWER})+", ""),
     (_TEXT, r"\1"),
-    (r"\s+", " "),
-    (r"^ |[ .,;]+$", ""),
+]
+_LEAD_INS = [
+    (r"(?i)^(?:the )?(?:final )?answer(?: is:?|:) ?", ""),
+    (r"^\([A-E]\) (?=\S)", ""),
+    (r"^[a-z] ?\\in\b ?", ""),
+]
+_SPELLINGS: list[tuple[str, Any]] = [
+    (rf"(\\(?:sin|cos|tan|cot|sec|csc)(?:\^\d)?) ?(\()?([\d.]+){_DEGREES}(?(2)\))", r"\1(\\frac{\3\\pi}{180})"),
+    (rf"{_DEGREES}(?: ?[CF]$)?", ""),
+    (r"\\[dtc]frac", r"\\frac"),
+    (r"\\varnothing", r"\\emptyset"),
+    (r"(?i)(?<=[\d ])([ap])\.?m\b\.?", lambda time: f" {time[1].lower()}m"),
     (r"(?:√|(?<!\\)sqrt) ?(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
     (r"(?<![\\a-zA-Z])pi\b", r"\\pi"),
     # Math-Verify takes an expression for complex only if its i stands apart.
     (r"(?<=\d)i\b", " i"),
     (r"\*\*", "^"),
     (r"^(-?\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}"),
+    (r"(?<!\d)(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}", _repeating),
     (r"^(?:[a-zA-Z] ?)?\\approx ?|(?<=[\d}a-z]) ?\\approx.*", ""),
     (r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1\\times 10^{\2}"),
-    (rf"(?<=[\d}}])(?: (?!{_NAMES}|{'|'.join(_SCALES)})[a-zA-Z][a-zA-Z./]+{_POWER})+$", ""),
-    (r"(?<=\d)(?:st|nd|rd|th|cm|km|mm|kg)$|(?<=\d)\^\{?(?:st|nd|rd|th)\}?$", ""),
 ]
+_BARE_UNITS = [(rf"(?<=[\d}}])(?: {_UNIT}{_POWER})+$", ""), (r"(?<=\d)(?:[ckm]m|kg|\^?\{?(?:st|nd|rd|th)\}?)$", "")]
+_REWRITES = [*_LAYOUT, *_TRIM, *_TEXTS, *_TRIM, *_LEAD_INS, *_SPELLINGS, *_TRIM, *_BARE_UNITS]
+
 _GROUPED = re.compile(r"(?:[a-zA-Z] ?= ?)?-?[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+)(?:\.\d+)?")
 _SCALED = re.compile(rf"(-?[\d.]+) ({'|'.join(_SCALES)})(?: [a-z]+)*")
 _NUMBER_WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 
 
 def normalise(answer: str) -> str:
-    """LaTeX without delimiters, spacing, fonts, currency, degrees, units and thousands separators."""
+    """LaTeX without delimiters, spacing, fonts, currency, degrees and units."""
     text = answer.translate(_SYMBOLS)
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)
     text = text.strip()
-    if _GROUPED.fullmatch(text):
-        return re.sub("[, ]", "", text)
     return str(_NUMBER_WORDS.index(text.lower())) if text.lower() in _NUMBER_WORDS else text
 
 
 def readings(answer: str) -> list[str]:
     """What a normalised answer can mean: "3 million" is 3,000,000, or 3 if the question asks how many millions."""
+    if _GROUPED.fullmatch(answer):
+        return [re.sub("[, ]", "", answer)]
     if scaled := _SCALED.fullmatch(answer):
         return [rf"{scaled[1]}\times 10^{{{_SCALES[scaled[2]]}}}", scaled[1]]
     return [answer]

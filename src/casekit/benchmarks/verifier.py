@@ -33,6 +33,9 @@ def same_value(answer: str, gold: str) -> bool:
             if (verdict := _by_magnitude(answers[0], golds[0])) is not None:
                 return verdict
     is_interval = bool(golds) and isinstance(golds[0], sympy.Interval | sympy.Union)
+    if is_interval and answers and isinstance(answers[0], sympy.FiniteSet):
+        with suppress(Exception):  # Only "x < 2 or x > 3" is a union of intervals.
+            answers = [sympy.Union(*(part.as_set() for part in answers[0].args))]
     if verify(golds, answers, allow_set_relation_comp=is_interval, timeout_seconds=None):
         return True
     # Math-Verify lets 25% answer 25, but not 12.5% answer 12.5.

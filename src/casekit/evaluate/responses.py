@@ -65,8 +65,8 @@ class ModelResponses:
         self.benchmarks = benchmarks
         self.engine = open_engine(model, settings)
         self.count = settings.samples * sum(len(benchmark.questions) for benchmark in benchmarks)
-        # A server may have no tokenizer that we can load, and may refuse to give probabilities.
-        self._is_local = settings.engine != "openai"
+        # A chat API shows no tokens, and may refuse to give probabilities.
+        self._is_local = settings.engine != "openai" or settings.tokenizer is not None
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -178,8 +178,9 @@ class ModelResponses:
     def _thinking_format(self) -> TextFormat:
         if self.settings.thinking_format:
             return FORMATS[self.settings.thinking_format]
-        checkpoint = Checkpoint(self.model, self.settings.revision, self.settings.trust_remote_code)
-        trained = saved_format(checkpoint.config) if self._is_local else None
+        name = self.settings.tokenizer or self.model
+        checkpoint = Checkpoint(name, self.settings.revision, self.settings.trust_remote_code)
+        trained = saved_format(checkpoint.config) if self._is_local and not checkpoint.adapter else None
         if trained and trained.open:
             return trained
         if not trained and "think>" in str(self.engine.chat.tokenizer.chat_template):

@@ -47,7 +47,7 @@ def evaluate(
             use_self_consistency(samples)
         complete &= rate_traces(samples, evaluation.rubric_judge, settings.frs, trial.evaluation / "ratings", workers)
 
-    results = {
+    results: dict[str, Any] = {
         "arm": trial.arm,
         "seed": trial.seed,
         "model": None if settings.outputs else model,

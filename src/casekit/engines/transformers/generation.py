@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Literal
 import torch
 from transformers import DynamicCache, PreTrainedModel
 
-from casekit.engines.base import Failure, Generation, Prompt, Sampling
+from casekit.engines.base import Failure, Generation, Prompt, Sampling, no_room
+from casekit.engines.replies import reply_text, turn_ends
 from casekit.engines.transformers.scorers import rotary_switch
 from casekit.traces.tokens import ChatTokenizer
 
@@ -43,7 +44,7 @@ def generate(
     for index, prompt in enumerate(prompts):
         tokens = engine.prompt_tokens(prompt)
         if len(tokens) >= engine.context:
-            yield index, Failure(f"the prompt's {len(tokens)} tokens leave no room in a context of {engine.context}")
+            yield index, no_room(len(tokens), engine.context)
             continue
         generator = torch.Generator(engine.model.device).manual_seed(prompt.seed)
         end = min(len(tokens) + prompt.max_tokens, engine.context)
@@ -53,14 +54,9 @@ def generate(
 
 
 def end_tokens(model: PreTrainedModel, chat: ChatTokenizer) -> set[int]:
-    """The checkpoint's end tokens, and the one with which its template ends a turn: a base model's is another."""
     configured = model.generation_config.eos_token_id
-    turns = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Goodbye."}]
-    after_reply = chat.encode(chat.render(turns, add_generation_prompt=False).rpartition("Goodbye.")[2])
-    special = {token_id for token_id, token in chat.tokenizer.added_tokens_decoder.items() if token.special}
-    of_template = next((token for token in after_reply if token in special), None)
-    ends = {*(configured if isinstance(configured, list) else [configured]), chat.tokenizer.eos_token_id, of_template}
-    return {token for token in ends if token is not None}
+    ends = configured if isinstance(configured, list) else [configured]
+    return turn_ends(chat) | {token for token in ends if token is not None}
 
 
 def draw(logits: torch.Tensor, generators: Sequence[torch.Generator], sampling: Sampling) -> torch.Tensor:
@@ -87,7 +83,7 @@ def _race(weights: torch.Tensor, generators: Sequence[torch.Generator]) -> torch
 class _Decoder:
     def __init__(self, model: PreTrainedModel, chat: ChatTokenizer, sampling: Sampling) -> None:
         self.model = model
-        self.tokenizer = chat.tokenizer
+        self.chat = chat
         self.sampling = sampling
         self.ends = end_tokens(model, chat)
         # A token holds at least a byte.
@@ -167,21 +163,14 @@ class _Decoder:
         if row.tokens[-1] in self.ends:
             return "end"
         if self.sampling.stop:
-            tail = self._text(row.tokens[max(row.start, len(row.tokens) - self.stop_tokens) :])
+            tail = reply_text(self.chat, [], row.tokens[max(row.start, len(row.tokens) - self.stop_tokens) :], ())
             if any(stop in tail for stop in self.sampling.stop):
                 return "stop"
         return "length" if len(row.tokens) >= row.end else None
 
     def _generation(self, row: _Row, finish: Literal["end", "stop", "length"]) -> Generation:
         reply = row.tokens[row.start : -1 if finish == "end" else None]
-        # SentencePiece drops the space that opens a text, which a continuation must keep.
         before = row.tokens[row.start - 1 : row.start] if row.continues_text else []
-        text = self._text(before + reply)[len(self._text(before)) :]
-        for stop in self.sampling.stop:
-            text = text.partition(stop)[0]
+        text = reply_text(self.chat, before, reply, self.sampling.stop)
         probabilities = row.probabilities if self.sampling.probabilities else None
         return Generation(text, finish, len(row.tokens) - row.start, probabilities)
-
-    def _text(self, tokens: list[int]) -> str:
-        text: str = self.tokenizer.decode(tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False)
-        return text
