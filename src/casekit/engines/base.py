@@ -1,8 +1,10 @@
 """What every engine offers."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -71,6 +73,10 @@ class Generation:
     probabilities: list[float] | None = None
 
 
+def no_room(tokens: int, context: int) -> Failure:
+    return Failure(f"the prompt's {tokens} tokens leave no room in a context of {context}")
+
+
 class Engine(ABC):
     """A model. Making one loads no weights; the first request does."""
 
@@ -78,6 +84,13 @@ class Engine(ABC):
     """Prompt tokens that went through the model for verdicts, less those that a cache supplied."""
     can_prefill = True
     """Whether `Prompt.prefill` works."""
+    takes_tokens = True
+    """Whether `chat` and `label_log_odds` work. An engine that takes only messages has `word_log_odds` instead."""
+
+    @cached_property
+    def usage(self) -> Counter[str]:
+        """What a server has counted so far: requests, prompt_tokens, cached_tokens and completion_tokens."""
+        return Counter()
 
     @property
     @abstractmethod
@@ -106,6 +119,14 @@ class Engine(ABC):
         """The verdict that follows each of these unrelated prompts."""
         trees = [PromptTree(prompt[:-1], [Branch(len(prompt) - 1, (), ((prompt[-1],),))]) for prompt in prompts]
         return [odds[0][0] for odds in self.label_log_odds([Span.whole(tree) for tree in trees], labels)]
+
+    def word_log_odds(self, conversations: Sequence[Sequence[Message]]) -> list[float | Failure]:
+        """Of Yes against No, in any spelling, as the first word of the reply to each conversation."""
+        raise NotImplementedError
+
+    def raise_if_stopped(self) -> None:
+        """An engine that cannot go on first returns what it has, with failures for the rest, so that none is lost."""
+        return
 
     def states(self, spans: Sequence[Span], layers: Sequence[int]) -> list[States]:
         """The states of each span, from no more of the model than these layers (counted from 1) need."""

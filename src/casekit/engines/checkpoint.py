@@ -1,6 +1,7 @@
 """A model's files, on the Hub or in a folder: what can be known of it without loading weights."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +18,15 @@ from casekit.errors import CasekitError
 from casekit.runs.files import fingerprint, whole_file
 from casekit.traces.tokens import ChatTokenizer
 
-_DECISIVE_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "tokenizer*", "*.jinja", "*.py")
+_DECISIVE_FILES = (
+    "*.safetensors",
+    "pytorch_model*.bin",
+    "adapter*.bin",
+    "*config.json",
+    "tokenizer*",
+    "*.jinja",
+    "*.py",
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,18 @@ class Checkpoint:
         return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
 
     @cached_property
+    def adapter(self) -> dict[str, Any] | None:
+        """The configuration of a folder that holds a PEFT adapter and no model."""
+        file = Path(self.name) / "adapter_config.json"
+        if not file.is_file() or file.with_name("config.json").exists():
+            return None
+        with self.explaining_errors():
+            return dict(json.loads(file.read_bytes()))
+
+    @cached_property
     def config(self) -> PreTrainedConfig:
+        if self.adapter:
+            raise CasekitError(f"{self.name} is an adapter. Set engine=vllm, or give the model merged with it.")
         with self.explaining_errors():
             return AutoConfig.from_pretrained(self.name, **self.arguments)
 

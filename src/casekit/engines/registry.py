@@ -8,6 +8,8 @@ from casekit.engines.settings import EngineSettings
 # Imported on use: each brings a large library, and some are extras.
 _ENGINES = {
     "transformers": ("casekit.engines.transformers.engine", "TransformersEngine"),
+    "vllm": ("casekit.engines.vllm.engine", "VllmEngine"),
+    "openai": ("casekit.engines.openai.routes", "open_route"),
 }
 
 

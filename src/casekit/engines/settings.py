@@ -1,19 +1,28 @@
 """How a model is run."""
 
-from typing import Literal
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from casekit.settings import Settings
+from casekit.settings import Location, Settings
+
+_ENGINES_OF_KEY = {
+    **dict.fromkeys(["quantization", "device", "batch_size"], ("transformers",)),
+    "dtype": ("transformers", "vllm"),
+    "tensor_parallel_size": ("vllm",),
+    "engine_args": ("vllm", "openai"),
+    **dict.fromkeys(["base_url", "tokenizer", "concurrency", "timeout", "token_cap"], ("openai",)),
+}
 
 
 class EngineSettings(Settings):
     """The keys that `judge` and `evaluate` share."""
 
-    engine: Literal["transformers"] = "transformers"
-    """What runs the model."""
+    engine: Literal["transformers", "vllm", "openai"] = "transformers"
+    """What runs the model: transformers, vLLM in this process, or any OpenAI-compatible server."""
     revision: str | None = None
-    """A branch, tag or commit of a model on the Hub."""
+    """A branch, tag or commit of a model on the Hub. For a server without `tokenizer`, any label of its weights."""
     dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
     """Precision; auto is the checkpoint's own. A CPU without hardware for it computes in float32."""
     quantization: Literal["int8"] | None = None
@@ -28,3 +37,46 @@ class EngineSettings(Settings):
     """Prompts generated in one batch by the transformers engine."""
     trust_remote_code: bool = False
     """Allow a model to run code of its own."""
+    tensor_parallel_size: PositiveInt = 1
+    """vllm: the GPUs that one copy of the model is spread over."""
+    engine_args: dict[str, Any] = Field(default_factory=dict)
+    """vllm: more of vLLM's engine arguments. openai: more fields for each request, where null removes one."""
+    base_url: str | None = None
+    """openai: the server, as in http://localhost:8000/v1; by default $OPENAI_BASE_URL. The key is $OPENAI_API_KEY."""
+    tokenizer: Location | None = None
+    """openai: the served model's Hub id or folder, to send the other engines' very tokens in place of chat messages."""
+    concurrency: PositiveInt = 32
+    """openai: the most requests in flight."""
+    timeout: PositiveFloat = 300.0
+    """openai: seconds to wait for a reply (and 0.2 more for each token asked for), or for the server to come back."""
+    token_cap: PositiveInt | None = None
+    """openai: stop, keeping what is done, before prompts and replies add up to more tokens than this."""
+
+    @field_validator("base_url")
+    @classmethod
+    def _check_address(cls, address: str | None) -> str | None:
+        parts = urlsplit(address or "http://host")
+        if "@" in parts.netloc or parts.query:
+            raise ValueError("a password or query here would be saved with the recipe. Put the key in OPENAI_API_KEY.")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("this is not an address. Write it as http://HOST:PORT/v1.")
+        return address
+
+    @field_validator("engine_args")
+    @classmethod
+    def _refuse_secrets(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        for name, variable in (("hf_token", "HF_TOKEN"), ("api_key", "OPENAI_API_KEY")):
+            if name in arguments:
+                raise ValueError(f"{name} would be saved with the recipe. Set {variable} in the environment instead.")
+        return arguments
+
+    @model_validator(mode="after")
+    def _refuse_ignored_keys(self) -> Self:
+        for key, engines in _ENGINES_OF_KEY.items():
+            default = type(self).model_fields[key].get_default(call_default_factory=True)
+            if self.engine not in engines and getattr(self, key) != default:
+                raise ValueError(
+                    f"`{key}` is for engine={' or '.join(engines)}, and engine={self.engine} would ignore it. "
+                    "Remove it, or change the engine."
+                )
+        return self

@@ -5,7 +5,11 @@ rubric, question ─ step 1 ─────── step 2 ─────── .
                               └ leaf (coherence)
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,17 @@ class Span:
     @property
     def branches(self) -> list[Branch]:
         return self.tree.branches[self.start : self.stop]
+
+
+def separate_prompts(spans: Sequence[Span]) -> list[list[int]]:
+    """Trace by trace and step by step, so that each prompt finds its beginning in a prefix cache."""
+    return [prompt for span in spans for branch in span.branches for prompt in span.tree.prompts(branch)]
+
+
+def by_span(spans: Sequence[Span], results: Iterable[Result]) -> list[list[list[Result]]]:
+    """The results of `separate_prompts`, by span, branch and leaf."""
+    each = iter(results)
+    return [[[next(each) for _ in branch.leaves] for branch in span.branches] for span in spans]
 
 
 @dataclass(frozen=True)

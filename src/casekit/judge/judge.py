@@ -1,5 +1,6 @@
 """The judge: scores each step of a trace from the question and the steps before it."""
 
+from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -13,6 +14,7 @@ from casekit.judge.methods.base import Method
 from casekit.judge.methods.best_of_n import BestOfN
 from casekit.judge.methods.fitted import Fitted
 from casekit.judge.methods.next_token import OnePass, Separate
+from casekit.judge.methods.one_word import OneWord
 from casekit.judge.methods.reasoning import Reasoning
 from casekit.judge.schedule import Schedule, Task
 from casekit.judge.scores import StepScores, content_key
@@ -51,6 +53,19 @@ class Judge:
     def stream(self, tasks: Iterable[Task]) -> Generator[tuple[Task, StepScores], None, None]:
         """Each task with its scores, in the order in which they are done, in flat memory."""
         return self._schedule.run(tasks)
+
+    def take_in(self, traces: Iterable[tuple[str, StepScores]], judged_traces: int, usage: Counter[str]) -> None:
+        """Count as our own what another process has judged and stored."""
+        for key, scores in traces:
+            self.store.remember(key, scores)
+            self._schedule.met_failures |= bool(scores.failed)
+        self._schedule.judged_traces += judged_traces
+        self.usage.update(usage)
+
+    @property
+    def usage(self) -> Counter[str]:
+        """The requests and tokens that a server has counted so far. Empty for other engines."""
+        return self.method.engine.usage
 
     @property
     def aspects(self) -> list[str]:
@@ -108,6 +123,8 @@ class Judge:
             return Fitted(folder, settings)
         engine, aspects = open_engine(settings.model, settings), settings.chosen_aspects
         match settings.method:
+            case "one_pass" | "separate" if not engine.takes_tokens:
+                return OneWord(engine, aspects, settings)
             case "one_pass":
                 return OnePass(engine, aspects)
             case "separate":

@@ -60,6 +60,7 @@ class Schedule:
                 if not opened:
                     return
                 self._judge_batch(opened.values())
+                self.method.engine.raise_if_stopped()
                 self.store.flush_if_due()
                 for key, trace in list(opened.items()):
                     if not trace.pending or all(task.is_settled(trace.row.scores) for task in trace.tasks):

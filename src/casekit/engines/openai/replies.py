@@ -1,0 +1,115 @@
+"""What servers answer, in the shapes of vLLM, SGLang, llama.cpp, Ollama and OpenAI."""
+
+import math
+from typing import Annotated
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from casekit.engines.base import Failure, Generation
+
+
+class Candidate(BaseModel):
+    token: str
+    logprob: float | None
+    """JSON has no minus infinity, so some servers write null."""
+    id: int | None = None
+
+    @property
+    def probability(self) -> float:
+        return 0.0 if self.logprob is None else math.exp(min(self.logprob, 0.0))
+
+
+class Position(Candidate):
+    top_logprobs: list[Candidate] | None = None
+
+
+class Logprobs(BaseModel):
+    """Chat replies have `content`, and so have llama.cpp's completions. Other completions have the three lists."""
+
+    content: list[Position] | None = None
+    tokens: list[str] | None = None
+    token_logprobs: list[float | None] | None = None
+    top_logprobs: list[dict[str, float | None] | None] | None = None
+
+    @property
+    def positions(self) -> list[Position]:
+        if self.content:
+            return self.content
+        tops = [[Candidate(token=t, logprob=p) for t, p in (top or {}).items()] for top in self.top_logprobs or ()]
+        return [
+            Position(token=token, logprob=logprob, top_logprobs=tops[place] if place < len(tops) else None)
+            for place, (token, logprob) in enumerate(zip(self.tokens or (), self.token_logprobs or (), strict=False))
+        ]
+
+
+class ChatMessage(BaseModel):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+
+    @property
+    def text(self) -> str | None:
+        """With the thinking put back that a reasoning parser took out. Without content, it never ended."""
+        if not (thinking := self.reasoning or self.reasoning_content):
+            return self.content
+        return f"<think>{thinking}</think>{self.content}" if self.content else f"<think>{thinking}"
+
+
+class Choice(BaseModel):
+    text: str | None = None
+    message: ChatMessage | None = None
+    logprobs: Logprobs | None = None
+    finish_reason: str | None = None
+    stop_reason: str | int | None = Field(None, validation_alias=AliasChoices("stop_reason", "matched_stop"))
+
+
+class PromptDetails(BaseModel):
+    cached_tokens: int | None = None
+
+
+class Usage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+    prompt_tokens_details: PromptDetails | None = None
+
+
+class Reply(BaseModel):
+    choices: Annotated[list[Choice], Field(min_length=1)]
+    usage: Usage | None = None
+
+    @property
+    def positions(self) -> list[Position]:
+        logprobs = self.choices[0].logprobs
+        return logprobs.positions if logprobs else []
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """For the reply's first token."""
+        return (positions[0].top_logprobs or []) if (positions := self.positions) else []
+
+    def generation(self, with_probabilities: bool) -> Generation | Failure:
+        choice, positions = self.choices[0], self.positions
+        text = choice.message.text if choice.message else choice.text
+        if choice.finish_reason not in ("stop", "eos", "length"):
+            return Failure(f"the server ended the reply with finish_reason={choice.finish_reason}")
+        # A model whose thinking is hidden has no content if it was still thinking at the limit.
+        if text is None and choice.finish_reason != "length":
+            return Failure("the server's reply has no content")
+        if not self.usage and not positions:
+            return Failure("the server's reply does not say how many tokens it has")
+        return Generation(
+            text or "",
+            "length" if choice.finish_reason == "length" else "stop" if isinstance(choice.stop_reason, str) else "end",
+            self.usage.completion_tokens if self.usage else len(positions),
+            [position.probability for position in positions] if with_probabilities and positions else None,
+        )
+
+
+class ServedModel(BaseModel):
+    id: str
+    owned_by: str | None = None
+    max_model_len: int | None = None
+
+
+class Listing(BaseModel):
+    data: list[ServedModel]

@@ -1,0 +1,247 @@
+"""The two ways to a server: token ids to /completions where we have its tokenizer, else messages to its chat."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from casekit.engines.base import Engine, Failure, Generation, LogOdds, Prompt, Sampling, no_room
+from casekit.engines.checkpoint import Checkpoint
+from casekit.engines.openai.replies import ServedModel
+from casekit.engines.openai.server import Request, Server
+from casekit.engines.openai.verdicts import Matches, log_odds, spelt
+from casekit.engines.replies import reply_text, turn_ends
+from casekit.engines.settings import EngineSettings
+from casekit.engines.tree import Labels, Span, by_span, separate_prompts
+from casekit.errors import CasekitError
+from casekit.traces.tokens import ChatTokenizer, Message
+
+logger = logging.getLogger(__name__)
+
+_TOP = 20
+# Some servers report probabilities after temperature and top-p; these settings leave them as they were.
+_UNCHANGED = {"temperature": 1.0, "top_p": 1.0}
+_RAW_PROBABILITIES = ("vllm", "llamacpp")
+_TEMPLATE_TOKENS = 64
+
+
+def open_route(model: str, settings: EngineSettings) -> Engine:
+    return (TokenRoute if settings.tokenizer else ChatRoute)(model, settings)
+
+
+class _Route(Engine):
+    def __init__(self, model: str, settings: EngineSettings, path: str, trivial: dict[str, Any]) -> None:
+        self.model, self.settings, self._path = model, settings, path
+        self.server = Server(settings, self.usage, path, trivial)
+        self._gives_logprobs = self._has_warned = False
+        self._reported = 0
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """Not the address, which changes from job to job. A server does not name its weights, but a folder may."""
+        return {
+            "engine": "openai",
+            "route": self._path,
+            "served": self.model,
+            "weights": Checkpoint(self.model).version if Path(self.model).is_dir() else self.settings.revision,
+            "engine_args": self.settings.engine_args,
+        }
+
+    @property
+    def batch_tokens(self) -> int:
+        return self.settings.batch_tokens or 8192
+
+    def generate(self, prompts: Sequence[Prompt], sampling: Sampling) -> Iterator[tuple[int, Generation | Failure]]:
+        requests: dict[int, Request] = {}
+        for index, prompt in enumerate(prompts):
+            request = self._text_request(prompt, sampling)
+            if request.max_tokens < 1:
+                yield index, no_room(request.prompt_tokens, self.context)
+            else:
+                requests[index] = request
+        if not requests:
+            return
+        self._check_context()
+        self._warn_if_not_raw(sampling)
+        indices = list(requests)
+        for place, reply in self.server.ask(list(requests.values())):
+            yield indices[place], reply if isinstance(reply, Failure) else reply.generation(sampling.probabilities)
+
+    def raise_if_stopped(self) -> None:
+        if self.server.stopped:
+            raise CasekitError(f"Stopped, with finished work kept: {self.server.stopped}.")
+
+    def close(self) -> None:
+        self.server.close()
+        if self.usage["requests"] > self._reported:
+            self._reported = self.usage["requests"]
+            logger.info(
+                "%s has used %d prompt tokens (%d of them cached) and %d generated ones, in %d requests.",
+                self.model,
+                *(self.usage[name] for name in ("prompt_tokens", "cached_tokens", "completion_tokens", "requests")),
+            )
+
+    @abstractmethod
+    def _text_request(self, prompt: Prompt, sampling: Sampling) -> Request: ...
+
+    @cached_property
+    def _served(self) -> ServedModel | None:
+        return self.server.describe(self.model)
+
+    def _check_context(self) -> None:
+        limit = self._served and self._served.max_model_len
+        if limit and limit < self.context:
+            raise CasekitError(f"The server reads only {limit} tokens, not {self.context}. Set context={limit}.")
+
+    def _warn_if_not_raw(self, sampling: Sampling) -> None:
+        known = self._served and self._served.owned_by in _RAW_PROBABILITIES
+        if sampling.probabilities and (sampling.temperature, sampling.top_p) != (1, 1) and not known:
+            if not self._has_warned:
+                logger.warning(
+                    "This server may give token probabilities after temperature and top-p, as SGLang does. "
+                    "Confidences from it then cannot be compared with those from other engines."
+                )
+            self._has_warned = True
+
+    def _request(self, fields: dict[str, Any], prompt_tokens: int, max_tokens: int) -> Request:
+        body = {"model": self.model, **fields, **self.settings.engine_args}
+        return Request({name: value for name, value in body.items() if value is not None}, prompt_tokens, max_tokens)
+
+    def _verdicts(self, requests: Sequence[Request], yes: Matches, no: Matches) -> list[float | Failure]:
+        self._check_context()
+        replies = dict(self.server.ask(requests))
+        shown = {index: reply.candidates for index, reply in replies.items() if not isinstance(reply, Failure)}
+        self._gives_logprobs |= any(shown.values())
+        if shown and not self._gives_logprobs:
+            raise CasekitError(
+                f"The server gives no log-probabilities for {self.model}. Set judge.method=reasoning, in which the "
+                "judge writes its verdict out."
+            )
+        return [
+            reply if isinstance(reply, Failure) else log_odds(shown[index], yes, no)
+            for index, reply in sorted(replies.items())
+        ]
+
+
+class TokenRoute(_Route):
+    """The other engines' prompts, token for token."""
+
+    def __init__(self, model: str, settings: EngineSettings) -> None:
+        super().__init__(model, settings, "/completions", {"prompt": [0]})
+        self.checkpoint = Checkpoint(str(settings.tokenizer), settings.revision, settings.trust_remote_code)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity, "tokenizer": self.checkpoint.version}
+
+    @property
+    def chat(self) -> ChatTokenizer:
+        return self.checkpoint.chat
+
+    @cached_property
+    def context(self) -> int:
+        return self.settings.context or self.checkpoint.context(None)
+
+    def label_log_odds(self, spans: Sequence[Span], labels: Labels) -> list[LogOdds]:
+        return by_span(spans, self.prompt_log_odds(separate_prompts(spans), labels))
+
+    def prompt_log_odds(self, prompts: Sequence[list[int]], labels: Labels) -> list[float | Failure]:
+        fields = {
+            **_UNCHANGED,
+            "max_tokens": 1,
+            "logprobs": _TOP,
+            # vLLM then gives both labels however unlikely they are. Other servers pass over these two.
+            "logprob_token_ids": [labels.yes, labels.no],
+            "return_tokens_as_token_ids": True,
+        }
+        requests = [self._request({**fields, "prompt": prompt}, len(prompt), 1) for prompt in prompts]
+        computed = self.usage["prompt_tokens"] - self.usage["cached_tokens"]
+        odds = self._verdicts(requests, self._is_token(labels.yes), self._is_token(labels.no))
+        self.tokens_computed += self.usage["prompt_tokens"] - self.usage["cached_tokens"] - computed
+        return odds
+
+    def _is_token(self, token: int) -> Matches:
+        names = {f"token_id:{token}", self.chat.tokenizer.decode([token]), reply_text(self.chat, [token], [token], ())}
+        return lambda candidate: candidate.token in names if candidate.id is None else candidate.id == token
+
+    @cached_property
+    def _turn_ends(self) -> list[int]:
+        return sorted(turn_ends(self.chat))
+
+    def _text_request(self, prompt: Prompt, sampling: Sampling) -> Request:
+        tokens = self.prompt_tokens(prompt)
+        most = min(prompt.max_tokens, self.context - len(tokens))
+        fields = {
+            **_sampling_fields(prompt, sampling),
+            "prompt": tokens,
+            "max_tokens": most,
+            "logprobs": 1 if sampling.probabilities else None,
+            "stop_token_ids": self._turn_ends,
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+            # Left out, these would come from the checkpoint or the server, and differ from the other engines'.
+            "top_k": -1,
+            "min_p": 0.0,
+            "repetition_penalty": 1.0,
+        }
+        return self._request(fields, len(tokens), most)
+
+
+class ChatRoute(_Route):
+    """For hosted APIs, Ollama, and any server whose tokenizer is not at hand."""
+
+    can_prefill = False
+    takes_tokens = False
+
+    def __init__(self, model: str, settings: EngineSettings) -> None:
+        super().__init__(model, settings, "/chat/completions", {"messages": [{"role": "user", "content": "Hello."}]})
+        # OpenAI's own service refuses fields that it does not know, and has renamed `max_tokens`.
+        self._at_openai = str(urlsplit(self.server.address).hostname).endswith((".openai.com", ".openai.azure.com"))
+
+    @property
+    def chat(self) -> ChatTokenizer:
+        raise CasekitError(
+            f"This needs the tokens of {self.model}, which a chat API does not show. Set `tokenizer` to the served "
+            "model's Hub id or folder, or use another engine."
+        )
+
+    @cached_property
+    def context(self) -> int:
+        if context := self.settings.context or (self._served and self._served.max_model_len):
+            return context
+        raise CasekitError(f"{self.server.address} does not state how many tokens {self.model} reads. Set `context`.")
+
+    def count_tokens(self, text: str) -> int:
+        """A high guess, which dense mathematics comes near."""
+        return -(-len(text.encode()) // 2)
+
+    def label_log_odds(self, spans: Sequence[Span], labels: Labels) -> list[LogOdds]:
+        raise NotImplementedError
+
+    def word_log_odds(self, conversations: Sequence[Sequence[Message]]) -> list[float | Failure]:
+        fields = {**_UNCHANGED, "logprobs": True, "top_logprobs": _TOP}
+        requests = [self._chat_request(Prompt(messages, 1, thinking=False), fields) for messages in conversations]
+        return self._verdicts(requests, spelt("yes"), spelt("no"))
+
+    def _text_request(self, prompt: Prompt, sampling: Sampling) -> Request:
+        if prompt.prefill:
+            raise CasekitError("A chat API cannot continue a reply. Set `tokenizer`, or use another engine.")
+        fields = {**_sampling_fields(prompt, sampling), "logprobs": sampling.probabilities or None}
+        return self._chat_request(prompt, fields)
+
+    def _chat_request(self, prompt: Prompt, fields: dict[str, Any]) -> Request:
+        length = _TEMPLATE_TOKENS + sum(self.count_tokens(message["content"]) for message in prompt.messages)
+        most = min(prompt.max_tokens, self.context - length)
+        fields = {**fields, "messages": list(map(dict, prompt.messages))}
+        fields["max_completion_tokens" if self._at_openai else "max_tokens"] = most
+        if prompt.thinking is not None and not self._at_openai:
+            fields["chat_template_kwargs"] = {"enable_thinking": prompt.thinking}
+        return self._request(fields, length, most)
+
+
+def _sampling_fields(prompt: Prompt, sampling: Sampling) -> dict[str, Any]:
+    stop = list(sampling.stop) or None
+    return {"temperature": sampling.temperature, "top_p": sampling.top_p, "seed": prompt.seed, "stop": stop}

@@ -1,0 +1,202 @@
+"""Requests to a server: a bounded number at once, in order, through faults and restarts.
+
+The client retries a request for some seconds. If it still fails, a trivial request of the same form tells whose fault
+that is. Where the server answers it, the prompt is recorded as failed and the run goes on. Where it does not, all wait
+for the server to come back, so that an outage does not turn the rest of the data into failures.
+"""
+
+import asyncio
+import logging
+import os
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import as_completed
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import openai
+
+from casekit.engines.base import Failure
+from casekit.engines.openai.budget import Budget
+from casekit.engines.openai.replies import Listing, Reply, ServedModel, Usage
+from casekit.engines.settings import EngineSettings
+from casekit.errors import CasekitError
+from casekit.runs.workers import Workers
+
+logger = logging.getLogger(__name__)
+
+RETRIES = 5
+SECONDS_BETWEEN_PROBES = 2.0
+_SECONDS_A_TOKEN = 0.2
+# A prompt that brings the server down each time must not be sent for ever.
+_ROUNDS = 3
+_TOO_LONG = re.compile(r"context.(length|size|window)|max(imum|_model).len|too long|maximum model length", re.I)
+
+
+@dataclass(frozen=True)
+class Request:
+    body: dict[str, Any]
+    prompt_tokens: int
+    max_tokens: int
+
+
+class _Fault(Exception):
+    def __init__(self, reason: str, refused: bool = False, broken: bool = False) -> None:
+        self.reason, self.refused, self.broken = reason, refused, broken
+
+
+class Server:
+    def __init__(self, settings: EngineSettings, usage: Counter[str], path: str, trivial: dict[str, Any]) -> None:
+        """`trivial` holds the fields that make a request's prompt as plain as can be."""
+        address = settings.base_url or os.environ.get("OPENAI_BASE_URL")
+        if not address:
+            raise CasekitError(
+                "engine=openai needs the server's address. Set `base_url`, such as http://localhost:8000/v1 or "
+                "https://api.openai.com/v1."
+            )
+        self.address = str(EngineSettings.parse({"engine": "openai", "base_url": address}).base_url)
+        self.settings, self._path, self._trivial = settings, path, trivial
+        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
+        self._budget = Budget(settings.token_cap and settings.token_cap // Workers.current().count, usage)
+        self._outages = 0
+        self.stopped: str | None = None
+        """Why nothing more is sent."""
+
+    def describe(self, model: str) -> ServedModel | None:
+        """What the server says of the model, if it lists it."""
+        try:
+            with openai.OpenAI(**self._client_arguments, max_retries=RETRIES, timeout=self.settings.timeout) as client:
+                listing = Listing.model_validate(client.get("/models", cast_to=object))
+        except openai.APIConnectionError:
+            raise CasekitError(f"No server answers at {self.address}. Start it, or correct `base_url`.") from None
+        except (openai.APIError, ValueError):
+            # Listing is optional. The first real request will show a wrong key or path.
+            return None
+        return next((served for served in listing.data if served.id == model), None)
+
+    def ask(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply | Failure]]:
+        """Each request's index and reply, as it comes."""
+        futures = {asyncio.run_coroutine_threadsafe(self._ask(each), self._loop): n for n, each in enumerate(requests)}
+        try:
+            for future in as_completed(futures):
+                yield futures.pop(future), future.result()
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def close(self) -> None:
+        if loop := self.__dict__.pop("_loop", None):
+            asyncio.run_coroutine_threadsafe(self._disconnect(), loop).result()
+            loop.call_soon_threadsafe(loop.stop)
+
+    @property
+    def _client_arguments(self) -> dict[str, Any]:
+        # The client insists on a key, which local servers do not.
+        return {"base_url": self.address, "api_key": self._key or "none"}
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        """In a thread of its own: Ctrl-C then need not wait for any request, and a notebook's loop is left alone."""
+        self._client = openai.AsyncOpenAI(**self._client_arguments)
+        self._slots, self._probing = asyncio.Semaphore(self.settings.concurrency), asyncio.Lock()
+        loop = asyncio.new_event_loop()
+
+        def run() -> None:
+            loop.run_forever()
+            loop.close()
+
+        threading.Thread(target=run, daemon=True).start()
+        return loop
+
+    async def _disconnect(self) -> None:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        await self._client.close()
+
+    async def _ask(self, request: Request) -> Reply | Failure:
+        cost = request.prompt_tokens + request.max_tokens
+        async with self._slots:
+            if self.stopped:
+                return Failure(self.stopped)
+            if not await self._budget.book(cost):
+                self.stopped = f"token_cap={self.settings.token_cap} is reached. Run again to spend as much once more"
+                return Failure(self.stopped)
+            try:
+                return await self._persist(request)
+            finally:
+                self._budget.release(cost)
+
+    async def _persist(self, request: Request) -> Reply | Failure:
+        for _ in range(_ROUNDS):
+            outages = self._outages
+            try:
+                return await self._send(request, RETRIES)
+            except _Fault as caught:
+                fault = caught
+            if fault.refused and _TOO_LONG.search(fault.reason):
+                return Failure(f"a prompt is too long for the server, so lower `context`: {fault.reason}")
+            async with self._probing:
+                if outages == self._outages and not self.stopped:
+                    await self._probe(request)
+            if self.stopped or (outages == self._outages and not fault.broken):
+                break
+        return Failure(self.stopped or fault.reason)
+
+    async def _probe(self, failed: Request) -> None:
+        """Return once the server answers a trivial request, counting an outage if it did not at first, or stop."""
+        limits: dict[str, Any] = {name: 1 for name in ("max_tokens", "max_completion_tokens") if name in failed.body}
+        request = replace(failed, body={**failed.body, **self._trivial, **limits}, prompt_tokens=1, max_tokens=1)
+        deadline, waited = time.monotonic() + self.settings.timeout, False
+        while True:
+            try:
+                await self._send(request, retries=0)
+            except _Fault as caught:
+                fault = caught
+            else:
+                self._outages += waited
+                return
+            if fault.refused or time.monotonic() > deadline:
+                remedy = (
+                    "Check `model`, `base_url` and OPENAI_API_KEY. If it is a field that it refuses, remove that "
+                    "with engine_args.FIELD=null; if it gives no log-probabilities, set judge.method=reasoning"
+                    if fault.refused
+                    else "Run again when it is back"
+                )
+                self.stopped = f"{self.address} serves no request: {fault.reason}\n{remedy}"
+                return
+            if not waited:
+                logger.warning("Waiting up to %g s for %s: %s", self.settings.timeout, self.address, fault.reason)
+            waited = True
+            await asyncio.sleep(SECONDS_BETWEEN_PROBES)
+
+    async def _send(self, request: Request, retries: int) -> Reply:
+        timeout = self.settings.timeout + _SECONDS_A_TOKEN * request.max_tokens
+        options: openai.RequestOptions = {"max_retries": retries, "timeout": timeout}
+        try:
+            # Not `completions.create`, which would walk through every token id of the prompt in Python.
+            answer = await self._client.post(self._path, body=request.body, cast_to=object, options=options)
+            reply = Reply.model_validate(answer)
+        except openai.APIStatusError as error:
+            refused = error.status_code < 500 and error.status_code not in (408, 409, 429)
+            raise _Fault(f"the server answered {error.status_code}: {self._said(error)}", refused) from None
+        except openai.APITimeoutError:
+            raise _Fault("the server did not answer in time") from None
+        except openai.APIConnectionError:
+            raise _Fault("the connection to the server failed") from None
+        except ValueError:
+            raise _Fault("the server's reply is not a completion", broken=True) from None
+        self._budget.charge(
+            reply.usage or Usage(prompt_tokens=request.prompt_tokens, completion_tokens=request.max_tokens)
+        )
+        return reply
+
+    def _said(self, error: openai.APIStatusError) -> str:
+        """Some servers quote the key back, and this text goes to logs and to the score store."""
+        said = str(error.body.get("message", error.body) if isinstance(error.body, dict) else error.body)
+        return " ".join((said.replace(self._key, "***") if self._key else said).split())[:400]

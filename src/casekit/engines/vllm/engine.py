@@ -1,0 +1,191 @@
+"""The vLLM engine: a request for each prompt of a tree, in the order in which its prefix cache serves them."""
+
+import gc
+import math
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from casekit.engines.base import Engine, Failure, Generation, LogOdds, Prompt, Sampling, no_room
+from casekit.engines.checkpoint import Checkpoint
+from casekit.engines.replies import reply_text, turn_ends
+from casekit.engines.settings import EngineSettings
+from casekit.engines.tree import Labels, Span, by_span, separate_prompts
+from casekit.engines.vllm.startup import require_vllm, start
+from casekit.errors import CasekitError
+from casekit.traces.tokens import ChatTokenizer
+
+_KEY_OF_ARGUMENT = {
+    **{key: key for key in ("model", "revision", "dtype", "tensor_parallel_size", "trust_remote_code")},
+    "tokenizer": "model",
+    "max_model_len": "context",
+}
+# These change a score by no more than rounding. Any other argument makes another judge.
+_ONLY_SPEED = {
+    "block_size",
+    "compilation_config",
+    "cpu_offload_gb",
+    "disable_custom_all_reduce",
+    "disable_log_stats",
+    "distributed_executor_backend",
+    "download_dir",
+    "enable_chunked_prefill",
+    "enable_expert_parallel",
+    "enable_prefix_caching",
+    "enforce_eager",
+    "gpu_memory_utilization",
+    "kv_cache_memory_bytes",
+    "max_num_batched_tokens",
+    "max_num_seqs",
+    "pipeline_parallel_size",
+}
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_NOT_FINITE = Failure("the model's output is not finite; try dtype=float32")
+
+Request = tuple[list[int], dict[str, Any]]
+"""A prompt, and the arguments of its `SamplingParams`."""
+
+
+class VllmEngine(Engine):
+    def __init__(self, model: str, settings: EngineSettings) -> None:
+        require_vllm()
+        for name in settings.engine_args.keys() & _KEY_OF_ARGUMENT.keys():
+            raise CasekitError(f"engine_args.{name} is set by casekit. Use the key `{_KEY_OF_ARGUMENT[name]}`.")
+        self.settings = settings
+        self.checkpoint = self.base = Checkpoint(model, settings.revision, settings.trust_remote_code)
+        if adapter := self.checkpoint.adapter:
+            if adapter.get("peft_type") != "LORA" or not adapter.get("base_model_name_or_path"):
+                raise CasekitError(f"{model} is not a LoRA adapter that names its base model. Give the merged model.")
+            revision = settings.revision or adapter.get("revision")
+            self.base = Checkpoint(adapter["base_model_name_or_path"], revision, settings.trust_remote_code)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "engine": "vllm",
+            "weights": self.base.version,
+            "adapter": self.checkpoint.version if self.checkpoint.adapter else None,
+            "dtype": self.base.dtype(self.settings.dtype),
+            "engine_args": {key: value for key, value in self.settings.engine_args.items() if key not in _ONLY_SPEED},
+        }
+
+    @property
+    def chat(self) -> ChatTokenizer:
+        return self._with_tokenizer.chat
+
+    @cached_property
+    def context(self) -> int:
+        return self.base.context(self.settings.context)
+
+    @property
+    def batch_tokens(self) -> int:
+        return self.settings.batch_tokens or 8192
+
+    def label_log_odds(self, spans: Sequence[Span], labels: Labels) -> list[LogOdds]:
+        return by_span(spans, self.prompt_log_odds(separate_prompts(spans), labels))
+
+    def prompt_log_odds(self, prompts: Sequence[list[int]], labels: Labels) -> list[float | Failure]:
+        sampling = {
+            "max_tokens": 1,
+            "temperature": 0,
+            "detokenize": False,
+            "logprob_token_ids": [labels.yes, labels.no],
+        }
+        odds: list[float | Failure] = [no_room(len(prompt), self.context) for prompt in prompts]
+        fitting = {index: (prompt, sampling) for index, prompt in enumerate(prompts) if len(prompt) < self.context}
+        for index, output in self._run(fitting):
+            self.tokens_computed += len(prompts[index]) - (output.num_cached_tokens or 0)
+            [chosen] = output.outputs[0].logprobs
+            difference = chosen[labels.yes].logprob - chosen[labels.no].logprob
+            odds[index] = difference if math.isfinite(difference) else _NOT_FINITE
+        return odds
+
+    def generate(self, prompts: Sequence[Prompt], sampling: Sampling) -> Iterator[tuple[int, Generation | Failure]]:
+        common = {
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "stop": list(sampling.stop),
+            "stop_token_ids": sorted(turn_ends(self.chat)),
+            "logprobs": 0 if sampling.probabilities else None,
+            # vLLM's own text serves only to find a stop, which may be made of control tokens.
+            "detokenize": bool(sampling.stop),
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+        }
+        requests: dict[int, Request] = {}
+        for index, prompt in enumerate(prompts):
+            tokens = self.prompt_tokens(prompt)
+            if (room := self.context - len(tokens)) < 1:
+                yield index, no_room(len(tokens), self.context)
+            else:
+                requests[index] = tokens, {**common, "max_tokens": min(prompt.max_tokens, room), "seed": prompt.seed}
+        for index, output in self._run(requests):
+            before = requests[index][0][-1:] if prompts[index].prefill else []
+            yield index, self._generation(output.outputs[0], before, sampling)
+
+    def close(self) -> None:
+        if engine := self.__dict__.pop("_engine", None):
+            engine.engine_core.shutdown()
+            del engine
+            gc.collect()
+
+    @property
+    def _with_tokenizer(self) -> Checkpoint:
+        """An adapter may have been trained under a template of its own."""
+        return self.checkpoint if (Path(self.checkpoint.name) / "tokenizer_config.json").exists() else self.base
+
+    @cached_property
+    def _engine(self) -> Any:
+        arguments = {
+            "model": self.base.name,
+            **self.base.arguments,
+            "tokenizer": self._with_tokenizer.name,
+            "dtype": self.identity["dtype"],
+            "max_model_len": self.context,
+            "tensor_parallel_size": self.settings.tensor_parallel_size,
+            "enable_prefix_caching": True,
+        }
+        if adapter := self.checkpoint.adapter:
+            rank = max([adapter["r"], *(adapter.get("rank_pattern") or {}).values()])
+            arguments |= {"enable_lora": True, "max_lora_rank": next((r for r in _LORA_RANKS if r >= rank), rank)}
+        return start({**arguments, **self.settings.engine_args})
+
+    def _run(self, requests: Mapping[int, Request]) -> Iterator[tuple[int, Any]]:
+        if not requests:
+            return
+        engine = self._engine
+        from vllm import SamplingParams
+        from vllm.lora.request import LoRARequest
+        from vllm.sampling_params import RequestOutputKind
+
+        adapter = LoRARequest("adapter", 1, self.checkpoint.name) if self.checkpoint.adapter else None
+        waiting = {uuid.uuid4().hex: index for index in requests}
+        try:
+            for name, index in waiting.items():
+                tokens, arguments = requests[index]
+                sampling = SamplingParams(**arguments, output_kind=RequestOutputKind.FINAL_ONLY)
+                engine.add_request(name, {"type": "token", "prompt_token_ids": tokens}, sampling, lora_request=adapter)
+            while waiting:
+                for output in engine.step():
+                    if output.finished and output.request_id in waiting:
+                        yield waiting.pop(output.request_id), output
+        finally:
+            if waiting and "_engine" in self.__dict__:
+                engine.abort_request(list(waiting))
+
+    def _generation(self, output: Any, before: list[int], sampling: Sampling) -> Generation | Failure:
+        if output.finish_reason not in ("stop", "length"):
+            return Failure(f"vLLM gave the request up ({output.finish_reason})")
+        finish: Literal["end", "stop", "length"] = (
+            "length" if output.finish_reason == "length" else "stop" if isinstance(output.stop_reason, str) else "end"
+        )
+        tokens = list(output.token_ids)
+        probabilities = None
+        if sampling.probabilities:
+            probabilities = [math.exp(top[token].logprob) for token, top in zip(tokens, output.logprobs, strict=True)]
+            if any(map(math.isnan, probabilities)):
+                return _NOT_FINITE
+        text = reply_text(self.chat, before, tokens[:-1] if finish == "end" else tokens, sampling.stop)
+        return Generation(text, finish, len(tokens), probabilities)
