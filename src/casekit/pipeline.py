@@ -4,15 +4,17 @@ The stages are imported on use: TRL alone takes seconds, which `casekit curate` 
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from casekit.curate.settings import CurateSettings
 from casekit.curate.stage import curate, curated_folder
 from casekit.curate.strategies.table import STRATEGIES
 from casekit.errors import CasekitError
+from casekit.judge.crews.launched import LaunchedCrew
+from casekit.judge.crews.ray_data import RayCrew
 from casekit.judge.judge import Judge
-from casekit.judge.pool import Pool
+from casekit.judge.pool import Crew, Pool
 from casekit.recipe.documents import yaml
 from casekit.recipe.model import Arm, Recipe
 from casekit.runs.files import whole_file
@@ -30,6 +32,7 @@ class Pipeline:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.workers = Workers.current()
+        self._launch = LaunchedCrew(self.workers)
         self._judges: dict[str, Judge] = {}
 
     def run(self) -> Result:
@@ -63,20 +66,7 @@ class Pipeline:
         distinct = {repr((arm.data, arm.judge)): (name, arm) for name, arm in reversed((judged or with_data).items())}
         pools = {name: self.pool(arm) for name, arm in reversed(distinct.values())}
         self._begin()
-        arms: Result = {}
-        for name, pool in pools.items():
-            before = pool.judge.judged_traces
-            statistics = self._only(pool).judge_fully(range(len(pool)), pool.judge.thresholds).summary()
-            if set_aside := len(pool) - statistics["traces"]:
-                logger.warning("%d rows hold no usable trace. The first: %s", set_aside, pool.first_bad_row())
-            arms[name] = {
-                **statistics,
-                "rows_set_aside": set_aside,
-                "judged_traces": pool.judge.judged_traces - before,
-                "scores": str(pool.judge.store.folder),
-            }
-        totals = {key: sum(arm[key] for arm in arms.values()) for key in ("traces", "steps", "judged_traces")}
-        return {**totals, "scores": next(iter(arms.values()))["scores"], "arms": arms}
+        return self._judging(lambda: self._score(pools))
 
     def curate(self) -> Result:
         arms = self.recipe.arms
@@ -133,7 +123,12 @@ class Pipeline:
 
     def pool(self, arm: Arm) -> Pool:
         judge = self._judges.setdefault(repr(arm.judge), Judge.from_settings(arm.judge))
-        return Pool(TraceSource(arm.require_data()), judge)
+        crew: Crew | None = self._launch if self.workers.count > 1 else None
+        if arm.ray:
+            if crew:
+                raise CasekitError("ray.workers and `accelerate launch` both share the judging. Use one of them.")
+            crew = RayCrew(arm.ray, arm.judge)
+        return Pool(TraceSource(arm.require_data()), judge, crew)
 
     def training_data(self, arm: Arm, trial: Trial) -> DataSettings:
         if arm.curate:
@@ -163,21 +158,48 @@ class Pipeline:
                 judge.close()
         return pool
 
-    def _curate_arms(self, wanted: dict[str, CurateSettings]) -> Result:
+    def _judging(self, work: Callable[[], Result]) -> Result:
+        """The main process does the work, and any others judge for it. Afterwards no judge holds memory."""
+        try:
+            return self._launch.led(work)
+        finally:
+            for judge in self._judges.values():
+                judge.close()
+
+    def _score(self, pools: dict[str, Pool]) -> Result:
         arms: Result = {}
-        pools = {name: self.pool(self.recipe.arms[name]) for name in wanted}
-        for name, settings in wanted.items() if self.workers.is_main else ():
-            logger.info("Curating %s: %s", name, settings.strategy)
-            trials = self.recipe.arms[name].trials(name)
-            pool = self._only(pools[name])
-            if STRATEGIES[settings.strategy].draws_for_each_seed:
-                seeds = {str(trial.seed): curate(pool, settings, trial) for trial in trials}
-                arms[name] = {**next(iter(seeds.values())), "seeds": seeds}
-            else:
-                arms[name] = curate(pool, settings, trials[0])
-        for judge in self._judges.values():
-            judge.close()
-        return self.workers.gather(arms)[0]
+        for name, pool in pools.items():
+            before, used = pool.judge.judged_traces, pool.judge.usage.copy()
+            statistics = self._only(pool).judge_fully(range(len(pool)), pool.judge.thresholds).summary()
+            if set_aside := len(pool) - statistics["traces"]:
+                logger.warning("%d rows hold no usable trace. The first: %s", set_aside, pool.first_bad_row())
+            arms[name] = {
+                **statistics,
+                "rows_set_aside": set_aside,
+                "judged_traces": pool.judge.judged_traces - before,
+                "usage": dict(pool.judge.usage - used),
+                "scores": str(pool.judge.store.folder),
+            }
+        totals = {key: sum(arm[key] for arm in arms.values()) for key in ("traces", "steps", "judged_traces")}
+        return {**totals, "scores": next(iter(arms.values()))["scores"], "arms": arms}
+
+    def _curate_arms(self, wanted: dict[str, CurateSettings]) -> Result:
+        def work() -> Result:
+            pools = {name: self.pool(self.recipe.arms[name]) for name in wanted}
+            return {name: self._curate(name, self._only(pools[name]), wanted[name]) for name in wanted}
+
+        return self._judging(work)
+
+    def _curate(self, name: str, pool: Pool, settings: CurateSettings) -> Result:
+        logger.info("Curating %s: %s", name, settings.strategy)
+        strategy, trials = STRATEGIES[settings.strategy], self.recipe.arms[name].trials(name)
+        if strategy.draws_for_each_seed:
+            seeds = {str(trial.seed): curate(pool, settings, trial) for trial in trials}
+            return {**next(iter(seeds.values())), "seeds": seeds}
+        if not strategy.judges:
+            return curate(pool, settings, trials[0])
+        used = pool.judge.usage.copy()
+        return {**curate(pool, settings, trials[0]), "usage": dict(pool.judge.usage - used)}
 
     def _check_training_sets(self) -> None:
         """A row too long for the last arm should not come to light after the first has trained for a day."""

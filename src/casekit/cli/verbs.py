@@ -19,7 +19,7 @@ class Verb:
 
 
 _RUN = ("arms", "seeds", "output_dir")
-_STAGES = ("data", "judge", "curate", "train", "evaluate", "wandb", *_RUN)
+_STAGES = ("data", "judge", "curate", "train", "evaluate", "ray", "wandb", *_RUN)
 
 VERBS = {
     verb.name: verb
@@ -28,8 +28,8 @@ VERBS = {
         Verb(
             "plan", "check the recipe and the data, and show what `run` would do; loads no weights", ("plan", *_STAGES)
         ),
-        Verb("score", "CaSE scores for every step", ("data", "judge", *_RUN)),
-        Verb("curate", "score what is missing, then prune or select", ("data", "judge", "curate", *_RUN)),
+        Verb("score", "CaSE scores for every step", ("data", "judge", "ray", *_RUN)),
+        Verb("curate", "score what is missing, then prune or select", ("data", "judge", "curate", "ray", *_RUN)),
         Verb(
             "train", "fine-tune on each arm's dataset, curating it first if need be", ("data", "train", "wandb", *_RUN)
         ),

@@ -1,11 +1,12 @@
 """The curate stage: run an arm's strategy, and write its dataset and decisions."""
 
 import logging
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from casekit.curate.card import DATA_FILE, dataset_card
 from casekit.curate.decision import Decision, Keep
@@ -16,7 +17,7 @@ from casekit.curate.tally import Tally
 from casekit.errors import CasekitError
 from casekit.judge.pool import Pool
 from casekit.progress import progress
-from casekit.runs.files import fingerprint, read_json, table_writer, whole_folder, write_json
+from casekit.runs.files import fingerprint, read_json, remove_leftovers, table_writer, whole_folder, write_json
 from casekit.runs.folder import Trial
 
 logger = logging.getLogger(__name__)
@@ -43,8 +44,15 @@ def finished_curation(pool: Pool, settings: CurateSettings, trial: Trial) -> dic
 def curate(pool: Pool, settings: CurateSettings, trial: Trial) -> dict[str, Any]:
     folder = curated_folder(settings, trial)
     folder.mkdir(parents=True, exist_ok=True)
-    # A second job on the same arm waits here, and then finds the work done.
-    with FileLock(folder / ".curating"):
+    lock = FileLock(folder / ".curating")
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        logger.info("Another job is curating %s; waiting for it, so as not to do its work again.", folder)
+        held = lock.acquire()
+    with held:
+        for name in ("dataset", "decisions.parquet", _SUMMARY):
+            remove_leftovers(folder, name, seconds=-math.inf)
         return finished_curation(pool, settings, trial) or _curate(pool, settings, trial, folder)
 
 

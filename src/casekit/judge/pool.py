@@ -1,9 +1,11 @@
 """A source's traces with their steps and scores, read as needed and never held in memory."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice, takewhile
+from typing import NamedTuple, Protocol
 
 from casekit.judge.judge import Judge
 from casekit.judge.schedule import Task
@@ -13,6 +15,9 @@ from casekit.progress import progress
 from casekit.traces.reading import TraceSource
 from casekit.traces.steps import TraceSteps, steps_of
 from casekit.traces.trace import BadRow, Trace
+
+# Each read opens a file and its table of contents, which grows with the file.
+_ROWS_A_READ = 256
 
 
 @dataclass(frozen=True)
@@ -26,20 +31,41 @@ class Row:
         return content_key(self.trace.question, self.steps.all)
 
 
-Settled = Callable[[Row, StepScores], bool]
+class Judged(NamedTuple):
+    row: int
+    key: str
+    scores: StepScores
+
+
+class Sieve(Protocol):
+    """Says which judging is needless. What it has ruled out stays so, so another process may use an old copy."""
+
+    def outranked(self, index: int) -> bool:
+        """Whether this row and all after it are needless, whatever their scores."""
+
+    def is_out(self, index: int, key: str, scores: StepScores) -> bool:
+        """Whether the scores so far make the rest of this row needless."""
+
+
+class Crew(Protocol):
+    """Other processes that judge for this one."""
+
+    def judge(self, pool: "Pool", indices: Sequence[int], sieve: Sieve | None) -> Generator[Judged, None, None]:
+        """As `Pool.judged`, for rows that are all usable, distinct and unfinished. Closing it stops the work."""
 
 
 class Pool:
-    def __init__(self, source: TraceSource, judge: Judge) -> None:
-        self.source, self.judge = source, judge
+    def __init__(self, source: TraceSource, judge: Judge, crew: Crew | None = None) -> None:
+        self.source, self.judge, self.crew = source, judge, crew
 
     def __len__(self) -> int:
         return len(self.source)
 
     def read(self, indices: Iterable[int]) -> Iterator[Row | BadRow]:
-        for index in indices:
-            [trace] = self.source.take([index])
-            yield trace if isinstance(trace, BadRow) else Row(index, trace, steps_of(trace, self.source.settings.part))
+        waiting, part = iter(indices), self.source.settings.part
+        while some := list(islice(waiting, _ROWS_A_READ)):
+            for index, trace in zip(some, self.source.take(some), strict=True):
+                yield trace if isinstance(trace, BadRow) else Row(index, trace, steps_of(trace, part))
 
     def first_bad_row(self) -> str:
         return next((trace.reason for trace in self.source if isinstance(trace, BadRow)), "")
@@ -47,22 +73,48 @@ class Pool:
     def stored(self, row: Row) -> StepScores:
         return self.judge.store.get(row.key) or StepScores(self.judge.aspects, len(row.steps.all))
 
-    def scored(
-        self, indices: Iterable[int], settled: Settled | None = None
-    ) -> Generator[tuple[Row, StepScores], None, None]:
-        """The usable rows among these, each as soon as it is judged, or judged far enough to be settled."""
-
-        def task(row: Row) -> Task:
-            enough = None if settled is None else lambda scores: settled(row, scores)
-            return Task(row.trace.id, row.trace.question, row.steps.all, enough, tag=row)
-
-        with closing(self.judge.stream(task(row) for row in self.read(indices) if isinstance(row, Row))) as stream:
-            yield from ((done.tag, scores) for done, scores in stream)
+    def judged(self, indices: Iterable[int], sieve: Sieve | None = None) -> Generator[Judged, None, None]:
+        """The usable rows among these, each as soon as it is judged, or judged far enough for the sieve."""
+        self.judge.store.refresh()
+        rows: Iterator[Row] = (row for row in self.read(indices) if isinstance(row, Row))
+        if sieve:
+            rows = takewhile(lambda row: not sieve.outranked(row.index), rows)
+        return self._judged_by(self.crew, rows, sieve) if self.crew else self._judged_here(rows, sieve)
 
     def judge_fully(self, indices: Sequence[int], thresholds: Mapping[str, float]) -> Statistics:
         statistics = Statistics(thresholds)
-        with closing(self.scored(indices)) as scored:
-            for _, scores in progress("judging", "traces", len(indices), scored):
-                statistics.add(scores)
+        with closing(self.judged(indices)) as judged:
+            for each in progress("judging", "traces", len(indices), judged):
+                statistics.add(each.scores)
         statistics.warn()
         return statistics
+
+    def _judged_here(self, rows: Iterable[Row], sieve: Sieve | None) -> Generator[Judged, None, None]:
+        def task(row: Row) -> Task:
+            settled = partial(sieve.is_out, row.index, row.key) if sieve else None
+            return Task(row.trace.id, row.trace.question, row.steps.all, settled, tag=(row.index, row.key))
+
+        with closing(self.judge.stream(map(task, rows))) as stream:
+            for done, scores in stream:
+                yield Judged(done.tag[0], done.tag[1], scores)
+
+    def _judged_by(self, crew: Crew, rows: Iterable[Row], sieve: Sieve | None) -> Generator[Judged, None, None]:
+        """What the store holds comes first, so that a finished run starts no worker."""
+        waiting: dict[str, list[int]] = {}
+        for row in rows:
+            scores = self.stored(row)
+            if not scores.unjudged or (sieve and sieve.is_out(row.index, row.key, scores)):
+                yield Judged(row.index, row.key, scores)
+            else:
+                waiting.setdefault(row.key, []).append(row.index)
+        wanted = [(key, same[0]) for key, same in waiting.items() if not (sieve and sieve.outranked(same[0]))]
+        if not wanted:
+            return
+        first = 0
+        with closing(crew.judge(self, [index for _, index in wanted], sieve)) as judged:
+            for _, key, scores in judged:
+                yield from (Judged(index, key, scores) for index in waiting.pop(key, ()))
+                while first < len(wanted) and wanted[first][0] not in waiting:
+                    first += 1
+                if sieve and first < len(wanted) and sieve.outranked(wanted[first][1]):
+                    return

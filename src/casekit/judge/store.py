@@ -1,21 +1,22 @@
 """Scores on disk: a folder for each judge, to which any number of processes add Parquet files."""
 
-import json
 import logging
-import sqlite3
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from casekit.errors import CasekitError
+from casekit.judge.index import ScoreIndex
 from casekit.judge.scores import StepScores
-from casekit.runs.files import read_json, read_table, write_json, write_table
+from casekit.runs.files import read_json, read_table, remove_leftovers, write_json, write_table
 
 logger = logging.getLogger(__name__)
 
@@ -38,12 +39,12 @@ class ScoreStore:
     def __init__(self, folder: Path | None, aspects: Sequence[str], description: Mapping[str, Any]) -> None:
         """Without a folder, scores last as long as this object."""
         self.folder, self.aspects, self._description = folder, list(aspects), description
-        # An unnamed database spills to a temporary file, so memory stays flat however many traces there are.
-        self._index = sqlite3.connect("", check_same_thread=False)
-        self._index.execute("CREATE TABLE scores (key TEXT PRIMARY KEY, merit INTEGER, scores BLOB, notes TEXT)")
+        self._index = ScoreIndex(self.aspects)
         self._indexed: set[Path] = set()
         self._unwritten: dict[str, Scored] = {}
         self._opened = self._written = time.monotonic()
+        if folder:
+            remove_leftovers(folder)
         self.refresh()
 
     @classmethod
@@ -59,23 +60,19 @@ class ScoreStore:
             self._indexed.add(file)
 
     def get(self, key: str) -> StepScores | None:
-        found = self._index.execute("SELECT scores, notes FROM scores WHERE key = ?", (key,)).fetchone()
-        if found is None:
-            return None
-        scores = StepScores(self.aspects, 0)
-        table = np.frombuffer(found[0]).reshape(-1, len(self.aspects)).T
-        scores.update(zip(self.aspects, np.where(np.isnan(table), None, table).tolist(), strict=True))  # type: ignore[call-overload]
-        if found[1]:
-            scores.windowed, failures = json.loads(found[1])
-            scores.failed = {failure["step"]: failure["reason"] for failure in failures}
-        return scores
+        return self._index.get(key)
 
     def put(self, row: Scored) -> None:
         """Known at once, and on disk after the next `flush`."""
-        table = np.array([row.scores[aspect] for aspect in self.aspects], dtype=float).T
-        self._upsert([_index_row(row.key, table, row.scores.windowed, _failures(row.scores))])
         if self.folder:
             self._unwritten[row.key] = row
+        self.remember(row.key, row.scores)
+
+    def remember(self, key: str, scores: StepScores) -> None:
+        """Known at once, and not written."""
+        table = np.array([scores[aspect] for aspect in self.aspects], dtype=float).T
+        notes = {0: (scores.windowed, _failures(scores))} if scores.windowed or scores.failed else {}
+        self._index.add([key], np.array([0, len(table)]), table, notes)
 
     def flush_if_due(self) -> None:
         """Every few seconds at first and every minute in a long run, which would otherwise leave 100,000 files."""
@@ -135,35 +132,26 @@ class ScoreStore:
             raise CasekitError(
                 f"{file} cannot be read. Ask its owner for access, or set another judge.store."
             ) from None
-        except (pa.ArrowException, OSError) as error:
-            logger.warning("%s is damaged and is passed over; its traces will be judged again. (%s)", file, error)
+        except FileNotFoundError:
+            # Another process has just set it aside.
+            return None
+        except (pa.ArrowInvalid, OSError) as error:
+            # Arrow's own complaints carry no number. One that does is the disk's or the network's, not the file's.
+            if getattr(error, "errno", None):
+                raise
+            logger.warning("%s is damaged and is set aside; its traces will be judged again. (%s)", file, error)
+            with suppress(OSError):
+                file.rename(file.with_suffix(".damaged"))
             return None
 
     def _add_to_index(self, table: pa.Table) -> None:
         columns = [table[aspect].combine_chunks() for aspect in self.aspects]
         scores = np.stack([column.values.to_numpy(zero_copy_only=False) for column in columns], axis=1)
-        bounds = columns[0].offsets.to_pylist()
-        rows = zip(*(table[name].to_pylist() for name in ("key", "windowed", "failures")), strict=True)
-        self._upsert(
-            [_index_row(key, scores[bounds[row] : bounds[row + 1]], *notes) for row, (key, *notes) in enumerate(rows)]
-        )
-
-    def _upsert(self, rows: list[tuple[str, int, bytes, str | None]]) -> None:
-        self._index.executemany(
-            "INSERT INTO scores VALUES (?, ?, ?, ?) ON CONFLICT (key) DO UPDATE"
-            " SET merit = excluded.merit, scores = excluded.scores, notes = excluded.notes"
-            " WHERE excluded.merit >= merit",
-            rows,
-        )
+        windowed, failures = table["windowed"], table["failures"]
+        noted = np.flatnonzero(pc.add(pc.list_value_length(windowed), pc.list_value_length(failures))).tolist()
+        notes = {row: (windowed[row].as_py(), failures[row].as_py()) for row in noted}
+        self._index.add(table["key"].to_pylist(), columns[0].offsets.to_numpy().astype(np.int64), scores, notes)
 
 
 def _failures(scores: StepScores) -> list[dict[str, Any]]:
     return [{"step": step, "reason": reason} for step, reason in scores.failed.items()]
-
-
-def _index_row(
-    key: str, table: np.ndarray, windowed: list[int], failures: list[dict[str, Any]]
-) -> tuple[str, int, bytes, str | None]:
-    """`table` is [step, aspect], with NaN for no verdict."""
-    verdicts = int(np.count_nonzero(table == table))
-    return key, verdicts, table.tobytes(), json.dumps([windowed, failures]) if windowed or failures else None

@@ -10,6 +10,7 @@ from casekit.curate.settings import CurateSettings
 from casekit.errors import CasekitError
 from casekit.evaluate.settings import EvaluateSettings
 from casekit.judge.checks.settings import AgreementSettings, CheckSettings
+from casekit.judge.crews.settings import RaySettings
 from casekit.judge.fitted.settings import FitSettings
 from casekit.judge.settings import JudgeSettings
 from casekit.runs.folder import Trial
@@ -32,6 +33,7 @@ class Arm(Settings):
     curate: CurateSettings | None = None
     train: TrainSettings | None = None
     evaluate: EvaluateSettings | None = None
+    ray: RaySettings | None = None
     wandb: WandbSettings | None = None
     plan: PlanSettings = Field(default_factory=PlanSettings)
     agreement: AgreementSettings = Field(default_factory=AgreementSettings)

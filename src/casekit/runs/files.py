@@ -1,11 +1,13 @@
 """Files and folders that appear whole or not at all, and carry a format version."""
 
+import glob
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,15 @@ def _scratch_beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 
 
+def remove_leftovers(folder: Path, name: str = "*", seconds: float = 3600) -> None:
+    """Remove what killed processes were writing. One written to in the last `seconds` may be a live process's."""
+    for scratch in folder.glob(f".{name}.{'[0-9a-f]' * 8}.tmp"):
+        # Another process may be at the same task, or the folder may be read-only.
+        with suppress(OSError):
+            if time.time() - max(path.stat().st_mtime for path in (scratch, *scratch.rglob("*"))) >= seconds:
+                shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink()
+
+
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which becomes `path` if the block ends without an error."""
@@ -45,6 +56,7 @@ def whole_file(path: Path) -> Iterator[Path]:
 @contextmanager
 def whole_folder(path: Path) -> Iterator[Path]:
     """Yields a folder to fill, which replaces `path` if the block ends without an error."""
+    remove_leftovers(path.parent, glob.escape(path.name))
     scratch, replaced = _scratch_beside(path), _scratch_beside(path)
     scratch.mkdir()
     try:

@@ -8,6 +8,8 @@ from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
 
+from casekit.errors import CasekitError
+
 Item = TypeVar("Item")
 
 
@@ -45,7 +47,15 @@ class Workers:
         from torch import distributed
 
         items: list[Any] = [None] * self.count
-        distributed.all_gather_object(items, item, group=_patient_group())
+        group = _patient_group()
+        try:
+            distributed.all_gather_object(items, item, group=group)
+        except RuntimeError as error:
+            # A process that ends closes its connections, which is what releases the others.
+            raise CasekitError(
+                f"Process {self.rank} stops, as another process of this launch has; see that one's message. "
+                "Finished work is kept."
+            ) from error
         return items
 
 

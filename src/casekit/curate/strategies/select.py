@@ -3,7 +3,7 @@
 import logging
 import math
 from bisect import insort
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 
 from casekit.curate.decision import Drop, Entry, Keep, Outcome
@@ -11,7 +11,7 @@ from casekit.curate.rule import Rule, Threshold, thresholds_of
 from casekit.curate.settings import CurateSettings
 from casekit.curate.strategies.rows import decide, list_rows, shuffled
 from casekit.curate.strategies.steps import judge_everything
-from casekit.judge.pool import Pool, Row
+from casekit.judge.pool import Pool
 from casekit.judge.scores import StepScores
 from casekit.progress import progress
 
@@ -39,12 +39,12 @@ class Shortlist:
     def outranked(self, index: int, scores: StepScores | None = None) -> bool:
         return len(self.best) == self.size and self.rank(index, scores) > self.best[-1][0]
 
-    def is_out(self, row: Row, scores: StepScores) -> bool:
-        return bool(self.rule.failing(row.key, scores)) or self.outranked(row.index, scores)
+    def is_out(self, index: int, key: str, scores: StepScores) -> bool:
+        return bool(self.rule.failing(key, scores)) or self.outranked(index, scores)
 
-    def offer(self, row: Row, scores: StepScores) -> None:
-        if scores.passes(dict.fromkeys(self.aspects, 0.0)) and not self.is_out(row, scores):
-            insort(self.best, (self.rank(row.index, scores), row.index))
+    def offer(self, index: int, key: str, scores: StepScores) -> None:
+        if scores.passes(dict.fromkeys(self.aspects, 0.0)) and not self.is_out(index, key, scores):
+            insort(self.best, (self.rank(index, scores), index))
             del self.best[self.size :]
 
 
@@ -94,15 +94,10 @@ def select(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
 
 
 def _fill(shortlist: Shortlist, pool: Pool, order: Sequence[Entry]) -> None:
-    def candidates() -> Iterator[int]:
-        for entry in order:
-            if shortlist.outranked(entry.index):
-                return
-            yield entry.index
-
     # Under the other orders the end comes with the last place filled, so the bar counts places.
     unit, total = ("traces", len(order)) if shortlist.by_strength else ("rows chosen", min(shortlist.size, len(order)))
-    with progress("selecting", unit, total) as bar, closing(pool.scored(candidates(), shortlist.is_out)) as scored:
-        for row, scores in scored:
-            shortlist.offer(row, scores)
+    candidates = (entry.index for entry in order)
+    with progress("selecting", unit, total) as bar, closing(pool.judged(candidates, shortlist)) as judged:
+        for row in judged:
+            shortlist.offer(*row)
             bar.update(1 if shortlist.by_strength else len(shortlist.best) - bar.n)

@@ -1,0 +1,46 @@
+"""The processes of `accelerate launch` or `torchrun` as a crew, working in rounds."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+from casekit.judge.crews.jobs import Job, Report, Worker, chunks
+from casekit.judge.pool import Judged, Pool, Sieve
+from casekit.runs.workers import Workers
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class _Round:
+    job: Job
+    sieve: Sieve | None
+    chunks: list[Sequence[int]]
+
+
+class LaunchedCrew:
+    def __init__(self, workers: Workers) -> None:
+        self.workers = workers
+        self._worker = Worker()
+
+    def led(self, work: Callable[[], Result]) -> Result:
+        """Every process calls this, and gets the result. The main one does the work, and the others judge for it."""
+        try:
+            if self.workers.is_main:
+                return self.workers.gather(work())[0]
+            while isinstance(order := self.workers.gather(None)[0], _Round):
+                self._take_part(order)
+            return order  # type: ignore[return-value]
+        finally:
+            self._worker.close()
+
+    def judge(self, pool: Pool, indices: Sequence[int], sieve: Sieve | None) -> Generator[Judged, None, None]:
+        job, waiting = Job.of(pool), chunks(indices, self.workers.count, lazy=sieve is not None)
+        while some := list(islice(waiting, self.workers.count)):
+            self.workers.gather(this_round := _Round(job, sieve, some))
+            yield from [row for report in self._take_part(this_round) for row in report.hand_to(pool.judge)]
+
+    def _take_part(self, this_round: _Round) -> list[Report]:
+        own = [self._worker.judge(this_round.job, c, this_round.sieve) for c in self.workers.share(this_round.chunks)]
+        return [report for reports in self.workers.gather(own) for report in reports]
