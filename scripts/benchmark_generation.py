@@ -43,14 +43,14 @@ def with_generate(engine: TransformersEngine, prompts: Sequence[Prompt], samplin
     return int((ended.cumsum(1) - ended.long() == 0).sum())
 
 
-def compare(ways: dict[str, Callable[[], int]], rounds: int) -> dict[str, float]:
+def compare(ways: dict[str, Callable[[], int]], rounds: int, clock: Callable[[], float]) -> dict[str, float]:
     rates: dict[str, list[float]] = {name: [] for name in ways}
     for _ in range(rounds):
         # In turn, so that a change in the machine's load falls on both.
         for name, way in ways.items():
-            start = time.perf_counter()
+            start = clock()
             tokens = way()
-            rates[name].append(tokens / (time.perf_counter() - start))
+            rates[name].append(tokens / (clock() - start))
     medians = {f"{name}_tokens_per_second": statistics.median(each) for name, each in rates.items()}
     ratio = statistics.median(ours / plain for ours, plain in zip(rates["engine"], rates["generate"], strict=True))
     return {key: round(value, 2) for key, value in {**medians, "ratio": ratio}.items()}
@@ -61,8 +61,9 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--questions", default=str(QUESTIONS), help="a benchmark's name or file")
     parser.add_argument("--prompts", type=int, default=8, help="the size of the batch")
-    parser.add_argument("--max-tokens", type=int, default=64)
+    parser.add_argument("--max-tokens", type=int, default=48)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--processor-time", action="store_true", help="steadier on a busy CPU; use with one thread")
     options = parser.parse_args()
 
     engine = TransformersEngine(options.model, EngineSettings(batch_size=options.prompts))
@@ -81,6 +82,7 @@ def main() -> None:
         name: compare(
             {"engine": partial(with_engine, engine, *work), "generate": partial(with_generate, engine, *work)},
             options.rounds,
+            time.process_time if options.processor_time else time.perf_counter,
         )
         for name, work in workloads.items()
     }

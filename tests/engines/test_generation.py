@@ -26,9 +26,8 @@ def run(engine, prompts, sampling):
 
 
 @torch.inference_mode()
-def reference(folder, engine, prompt, sampling):
+def reference(model, engine, prompt, sampling):
     """One prompt, read again from the start for every token, with no cache and no padding."""
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokens, reply, probabilities = engine.prompt_tokens(prompt), [], []
     generator = torch.Generator().manual_seed(prompt.seed)
     while len(reply) < prompt.max_tokens and engine.chat.tokenizer.eos_token_id not in reply:
@@ -39,9 +38,9 @@ def reference(folder, engine, prompt, sampling):
 
 
 def assert_matches_reference(folder, prompts):
-    engine = engine_of(folder)
+    engine, model = engine_of(folder), AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     for prompt, result in zip(prompts, run(engine, prompts, WARM), strict=True):
-        text, probabilities = reference(folder, engine, prompt, WARM)
+        text, probabilities = reference(model, engine, prompt, WARM)
         assert (result.text, result.tokens) == (text, len(probabilities))
         assert result.probabilities == pytest.approx(probabilities, rel=2e-3)
 
@@ -50,6 +49,7 @@ def assert_matches_reference(folder, prompts):
 def test_a_batch_gives_what_each_prompt_gives_alone(tiny_model, architecture, monkeypatch):
     # Short, so that some chunks of some rows are all padding.
     monkeypatch.setattr(generation, "PREFILL_COLUMNS", 16)
+    monkeypatch.setattr(generation, "SPARE_COLUMNS", 4)
     lengths = [3, 9, 20, 6]
     prompts = [ask(text, length, seed=length) for text, length in zip(QUESTIONS, lengths, strict=True)]
     assert_matches_reference(tiny_model(architecture), prompts)

@@ -7,10 +7,10 @@ whole logits to give one probability, and takes top-k and penalties from the che
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
-from transformers import DynamicCache, PreTrainedModel
+from transformers import DynamicCache, DynamicLayer, PreTrainedModel
 
 from casekit.engines.base import Failure, Generation, Prompt, Sampling, no_room
 from casekit.engines.replies import reply_text, turn_ends
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Prompts are read this many columns at a time: a padded batch needs a dense mask, which grows with the square.
 PREFILL_COLUMNS = 1024
+SPARE_COLUMNS = 128
 
 
 @dataclass
@@ -80,6 +81,33 @@ def _race(weights: torch.Tensor, generators: Sequence[torch.Generator]) -> torch
     return (weights / -uniform.log_()).argmax(-1)
 
 
+class _RoomyLayer(DynamicLayer):
+    """A layer's cache with columns to spare. The library's own is copied whole for every new token."""
+
+    keys: torch.Tensor
+    values: torch.Tensor
+    _rooms: tuple[torch.Tensor, ...] = ()
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        if not self.is_initialized:
+            self.lazy_initialization(keys, values)
+        start = self.get_seq_length()
+        end = start + keys.shape[2]  # [row, head, column, width]
+        if not self._rooms or end > self._rooms[0].shape[2]:
+            self._rooms = tuple(
+                torch.cat([old, new.new_empty(*new.shape[:2], end - start + SPARE_COLUMNS, new.shape[3])], 2)
+                for old, new in ((self.keys, keys), (self.values, values))
+            )
+        for room, new in zip(self._rooms, (keys, values), strict=True):
+            room[:, :, start:end] = new
+        self.keys, self.values = (room[:, :, :end] for room in self._rooms)
+        return self.keys, self.values
+
+    def reorder_cache(self, rows: torch.Tensor) -> None:
+        super().reorder_cache(rows)
+        self._rooms = ()
+
+
 class _Decoder:
     def __init__(self, model: PreTrainedModel, chat: ChatTokenizer, sampling: Sampling) -> None:
         self.model = model
@@ -108,6 +136,7 @@ class _Decoder:
     def _decode(self, rows: list[_Row]) -> Iterator[tuple[_Row, Generation | Failure | None]]:
         """Each row as it leaves the batch: with its result, or with none if it has to be read again as a long one."""
         cache = DynamicCache(config=self.model.config)
+        cache.layers = [_RoomyLayer() if type(layer) is DynamicLayer else layer for layer in cache.layers]
         logits, mask = self._read_prompts(rows, cache)
         while True:
             tokens = draw(logits, [row.generator for row in rows], self.sampling)
