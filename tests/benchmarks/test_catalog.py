@@ -5,7 +5,7 @@ import pytest
 from casekit import CasekitError
 from casekit.benchmarks import catalog
 from casekit.benchmarks.catalog import BENCHMARKS, load_benchmarks, name_files
-from tests.support.scripted import write_jsonl
+from tests.support.scripted_engine import write_jsonl
 
 GPQA = {"Correct Answer": "truth", **{f"Incorrect Answer {n}": f"decoy {n}" for n in (1, 2, 3)}}
 # A made-up row in each Hub data set's columns, and its gold answer.

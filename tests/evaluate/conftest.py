@@ -4,7 +4,7 @@ from casekit.evaluate import judging, responses
 from casekit.evaluate.settings import EvaluateSettings
 from casekit.evaluate.stage import evaluate
 from casekit.runs.folder import Trial
-from tests.support.scripted import ScriptedEngine, write_jsonl
+from tests.support.scripted_engine import ScriptedEngine, write_jsonl
 
 
 @pytest.fixture

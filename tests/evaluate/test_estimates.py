@@ -15,9 +15,7 @@ from casekit.evaluate.settings import FrsSettings
 def coverage(experiment, truth, runs=1000):
     generator = np.random.default_rng(0)
     estimates = [experiment(generator) for _ in range(runs)]
-    covered = np.mean([estimate.low <= truth <= estimate.high for estimate in estimates])
-    print(f"COVER {covered:.3f}")
-    return covered
+    return np.mean([estimate.low <= truth <= estimate.high for estimate in estimates])
 
 
 def test_pass_at_k_is_the_share_of_subsets_with_a_right_sample():

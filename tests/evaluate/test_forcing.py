@@ -6,7 +6,7 @@ from casekit.evaluate.forcing import BudgetForcing
 from casekit.evaluate.results import samples_file
 from casekit.runs.files import read_table
 from casekit.traces.formats import CONFIG_KEY, FORMATS
-from tests.support.scripted import ScriptedEngine
+from tests.support.scripted_engine import ScriptedEngine
 from tests.support.tiny import save_tiny_model
 
 PROMPT = Prompt([{"role": "user", "content": "Two?"}], max_tokens=30)

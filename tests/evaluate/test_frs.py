@@ -10,7 +10,7 @@ from casekit.evaluate.confidence import most_confident, token_confidence
 from casekit.evaluate.samples import Sample
 from casekit.evaluate.stage import check_evaluation, is_evaluated
 from casekit.judge.rubric import RUBRIC
-from tests.support.scripted import write_jsonl
+from tests.support.scripted_engine import write_jsonl
 
 JUDGE = {"judge": {"model": "rater"}}
 

@@ -6,7 +6,7 @@ from casekit import CasekitError
 from casekit.evaluate.results import samples_file
 from casekit.evaluate.stage import is_evaluated
 from casekit.runs.files import read_table
-from tests.support.scripted import write_jsonl
+from tests.support.scripted_engine import write_jsonl
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from casekit.evaluate.results import results_file, samples_file
 from casekit.evaluate.stage import check_evaluation, evaluate, is_evaluated
 from casekit.runs.files import read_json, read_table
 from casekit.runs.settings import WandbSettings
-from tests.support.scripted import write_jsonl
+from tests.support.scripted_engine import write_jsonl
 from tests.support.tiny import CHATML, save_tiny_model, tiny_tokenizer
 
 OPENS_THINKING = CHATML + "{% if add_generation_prompt %}<think>\n{% endif %}"

@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 from casekit import CasekitError
 from casekit.evaluate.summary import summarise, tables
 from casekit.judge.rubric import RUBRIC
-from tests.support.scripted import write_jsonl
+from tests.support.scripted_engine import write_jsonl
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def shown(summary):
 
 def test_single_runs_on_thirty_questions_do_not_tell_arms_apart(evaluated):
     summary = summarise([evaluated("s1k", 14), evaluated("case", 17)])
-    gap = summary["differences"]["case"]["first"]["accuracy"]
+    gap = summary["differences"]["case"]["benchmarks"]["first"]["accuracy"]
     assert gap["low"] < 0 < gap["value"] == pytest.approx(0.1)
     assert "+10.0 [-" in shown(summary)
 

@@ -25,17 +25,15 @@ _DRAWS = 1000
 _FEWEST_TO_CORRELATE = 3
 
 
-def differences(arms: Arms) -> dict[str, Any]:
-    """Each arm less the first, question by question, on the questions that both have."""
-    if len(arms) < 2:
-        return {}
-    baseline, *others = arms
-    base = by_benchmark(arms[baseline])
-    compared = {
-        arm: {name: _paired(some, base[name]) for name, some in by_benchmark(arms[arm]).items() if name in base}
-        for arm in others
-    }
-    return {"baseline": baseline, "differences": compared}
+def differences(arms: Arms, models: Mapping[str, str | None]) -> dict[str, Any]:
+    """Each arm less an earlier one with the same model, or else less the first, on the questions that both have."""
+    names, compared = list(arms), {}
+    for place, arm in enumerate(names[1:], 1):
+        against = next((other for other in names[:place] if models[arm] and models[other] == models[arm]), names[0])
+        ours, base = by_benchmark(arms[arm]), by_benchmark(arms[against])
+        gaps = {name: _paired(samples, base[name]) for name, samples in ours.items() if name in base}
+        compared[arm] = {"against": against, "benchmarks": gaps}
+    return compared
 
 
 def _paired(samples: Sequence[Sample], base: Sequence[Sample]) -> dict[str, Any]:

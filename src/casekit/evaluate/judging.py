@@ -106,4 +106,5 @@ def _ask(judge: RubricJudge, cases: list[Case], store: ReplyStore) -> list[str |
             replies[index] = reply
             if not isinstance(reply, Failure):
                 add({"key": _key(cases[index]), "reply": reply})
+    judge.engine.raise_if_stopped()
     return [replies[index] for index in range(len(cases))]

@@ -88,6 +88,11 @@ class ModelResponses:
         if self.settings.quantization:
             raise CasekitError("quantization is for judges, and cannot generate. Unset evaluate.quantization.")
         if not self._is_local:
+            if self.settings.thinking_budget:
+                raise CasekitError(
+                    "Budget forcing continues a reply, which a chat API cannot. Set evaluate.tokenizer to the served "
+                    "model's Hub id or folder."
+                )
             return
         context, wanted = self.engine.context, self.settings.max_tokens
         for benchmark in self.benchmarks:
@@ -163,6 +168,7 @@ class ModelResponses:
                         f"The server gives no token probabilities for {self.model}, and FRS takes its confidence from "
                         "them. Use another engine, or set evaluate.frs.confidence=self_consistency."
                     )
+        self.engine.raise_if_stopped()
         return failures
 
     @cached_property

@@ -17,7 +17,7 @@ __all__ = ["summarise", "tables"]
 
 
 def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
-    """Of the trials that have results. The first arm is the one that the others are compared with."""
+    """Of the trials that have results."""
     by_arm: dict[str, list[Trial]] = {}
     for trial in trials:
         if results_file(trial).exists():
@@ -28,7 +28,8 @@ def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
         samples[arm] = [sample for trial in seeds for sample in read_samples(samples_file(trial))]
         arms[arm] = _pooled(arm, [read_json(results_file(trial)) for trial in seeds], samples[arm])
     percents = {arm: frs["top_percent"] for arm, pooled in arms.items() if (frs := pooled["settings"]["frs"])}
-    return as_json({"arms": arms, **differences(samples), **rankings(samples, percents)})
+    models = {arm: pooled["model"] for arm, pooled in arms.items()}
+    return as_json({"arms": arms, "differences": differences(samples, models), **rankings(samples, percents)})
 
 
 def _pooled(arm: str, results: Sequence[dict[str, Any]], samples: Sequence[Sample]) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def tables(summary: Figures) -> list[Table]:
             [label | _case(figures) for label, figures in cells if "aspects" in figures],
             "Solutions whose every step passes; below, the share of steps that do.",
         ),
-        _table(f"Points above {summary.get('baseline')}, paired by question", list(_differences(summary))),
+        _table("Differences in points, paired by question", list(_differences(summary))),
         _table("Filtered Reasoning Score", [label | _frs(each["frs"]) for label, each in cells if "frs" in each]),
         _table("FRS by the share kept", [label | row for label, each in cells if len(row := _curve(each)) > 1]),
         *_rankings(summary.get("rankings")),
@@ -44,7 +44,7 @@ def _table(title: str, rows: Sequence[Row], caption: str = "") -> Table:
     table = Table(title=Text(title), caption=Text(caption) if caption else None, box=box.SIMPLE_HEAD, pad_edge=False)
     columns = list(dict.fromkeys(column for row in rows for column in row))
     for column in columns:
-        is_label = column in ("benchmark", "arm", "and")
+        is_label = column in ("benchmark", "arm", "against", "and")
         table.add_column(Text(column), justify="left" if is_label else "right", overflow="fold")
     for row in rows:
         table.add_row(*(Text(row.get(column, "")) for column in columns))
@@ -80,10 +80,12 @@ def _case(figures: Figures) -> Row:
 
 
 def _differences(summary: Figures) -> Iterable[Row]:
-    for arm, benchmarks in summary.get("differences", {}).items():
-        for name, gaps in benchmarks.items():
+    for arm, compared in summary["differences"].items():
+        for name, gaps in compared["benchmarks"].items():
             estimates = {"accuracy": gaps["accuracy"], **gaps["aspects"]}
-            yield {"benchmark": name, "arm": arm} | {key: _shown(gap, style="+.1f") for key, gap in estimates.items()}
+            yield {"benchmark": name, "arm": arm, "against": compared["against"]} | {
+                key: _shown(gap, style="+.1f") for key, gap in estimates.items()
+            }
 
 
 def _frs(frs: Figures) -> Row:
