@@ -1,6 +1,7 @@
 """The two ways to a server: token ids to /completions where we have its tokenizer, else messages to its chat."""
 
 import logging
+import string
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -215,8 +216,8 @@ class ChatRoute(_Route):
         raise CasekitError(f"{self.server.address} does not state how many tokens {self.model} reads. Set `context`.")
 
     def count_tokens(self, text: str) -> int:
-        """A high guess, which dense mathematics comes near."""
-        return -(-len(text.encode()) // 2)
+        """A high guess: one for each digit, as many tokenizers have it, and one for every two other bytes."""
+        return (len(text.encode()) + sum(map(text.count, string.digits)) + 1) // 2
 
     def label_log_odds(self, spans: Sequence[Span], labels: Labels) -> list[LogOdds]:
         raise NotImplementedError

@@ -1,0 +1,276 @@
+"""The openai engine against servers that misbehave."""
+
+import json
+import logging
+import threading
+import time
+
+import pyarrow.parquet as pq
+import pytest
+
+from casekit import Judge
+from casekit.cli import main
+from casekit.engines.base import Failure, Prompt, Sampling
+from casekit.engines.openai import server as server_module
+from casekit.engines.openai.replies import Reply
+from casekit.engines.registry import open_engine
+from casekit.engines.settings import EngineSettings
+from casekit.errors import CasekitError
+from tests.support.stand_in import DROP, HANG, Raw, StandIn, asked, completion, sound
+
+STEPS = ["One.\n\n", "Two.\n\n", "Three."]
+KEY = "sk-test-0123456789"
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setattr(server_module, "RETRIES", 1)
+    monkeypatch.setattr(server_module, "SECONDS_BETWEEN_PROBES", 0.02)
+    stand_in = StandIn()
+    yield stand_in
+    stand_in.close()
+
+
+@pytest.fixture
+def judge(server, tmp_path):
+    """Each call makes a new one, as a new run would."""
+    made = []
+
+    def make(**keys):
+        common = {"engine": "openai", "base_url": server.address, "context": 4096, "aspects": "relevance"}
+        made.append(Judge("served", **{**common, "store": tmp_path / "scores", **keys}))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+def about_step_two(fault):
+    return lambda body: fault if "Two." in asked(body) and "Three." not in asked(body) else sound(body)
+
+
+def command(verb, server, folder, *keys):
+    rows = [{"question": f"Q{number}?", "attempt": "".join(STEPS)} for number in range(3)]
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    on_server = ["judge.engine=openai", "judge.model=served", f"judge.base_url={server.address}", "judge.context=4096"]
+    main([verb, f"data.path={folder / 'rows.jsonl'}", f"output_dir={folder / 'out'}", *on_server, *keys, "--json"])
+
+
+@pytest.mark.parametrize(
+    ("top", "expected"),
+    [
+        ({"Yes": 0.3, " Yes": 0.2, "yes": 0.05, "**YES": 0.05, "▁No": 0.1, "no": 0.1, "Not": 0.1, "Eyes": 0.1}, 0.75),
+        ({"Yes": 0.9, "The": 0.05, "It": 0.001}, 0.9 / 0.901),
+        ({"No": 1.0}, 0.0),
+        ({"The": 0.5, "Yes": 0.02, "It": 0.01}, "not far ahead"),
+        ({"<think>": 0.99, "Okay": 0.01}, "method=reasoning"),
+    ],
+)
+def test_spellings_add_up_and_a_missing_label_counts_only_where_it_cannot_matter(server, judge, top, expected):
+    server.answer = lambda body: completion(top, content=None)
+    scores = judge().score("Q?", STEPS[:1])
+    if isinstance(expected, str):
+        assert scores["relevance"] == [None] and expected in scores.failed[0]
+    else:
+        assert scores["relevance"] == [pytest.approx(expected, abs=1e-6)]
+
+
+def test_without_log_probabilities_the_error_names_the_method_that_works(server, judge):
+    server.answer = lambda body: completion(content="Verdict: No", reasoning_content="Verdict: Yes?")
+    with pytest.raises(CasekitError, match=r"judge\.method=reasoning"):
+        judge().score("Q?", STEPS)
+    assert judge(method="reasoning").score("Q?", STEPS)["relevance"] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (completion(content=None), None),
+        (completion(content="cut", finish="content_filter"), None),
+        (completion(content=None, finish="length"), ""),
+        (completion(content=None, finish="length", reasoning="so far"), "<think>so far"),
+        (completion(content="5", reasoning_content="sum"), "<think>sum</think>5"),
+    ],
+)
+def test_null_content_is_never_taken_for_an_answer(reply, expected):
+    generation = Reply.model_validate(reply).generation(with_probabilities=False)
+    assert (None if isinstance(generation, Failure) else generation.text) == expected
+
+
+def test_retry_after_is_obeyed(server, judge):
+    arrivals = []
+
+    def limited(body):
+        arrivals.append(time.monotonic())
+        return sound(body) if len(arrivals) > 1 else Raw(429, headers={"Retry-After": "1"})
+
+    server.answer = limited
+    assert judge().score("Q?", STEPS[:1])["relevance"] == [pytest.approx(0.75)]
+    # Left to itself the client would wait half a second at most.
+    assert arrivals[1] - arrivals[0] >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (Raw(500), "answered 500"),
+        (Raw(429), "answered 429"),
+        (HANG, "in time"),
+        (DROP, "connection"),
+        (Raw(200, b'{"choices": [{"mess'), "not a completion"),
+        (Raw(200, {"choices": []}), "not a completion"),
+        (Raw(400, {"error": {"message": "Filtered."}}), "Filtered."),
+        (Raw(400, {"error": {"message": "This model's maximum context length is 9 tokens."}}), "lower `context`"),
+    ],
+)
+def test_a_failed_step_has_no_verdict_and_alone_is_asked_again_by_the_next_run(server, judge, fault, reason):
+    server.answer = about_step_two(fault)
+    scores = judge(timeout=2 if fault is HANG else 60).score("Q?", STEPS)
+    assert scores["relevance"] == [pytest.approx(0.75), None, pytest.approx(0.75)]
+    assert reason in scores.failed[1]
+    assert not scores.passes({"relevance": 0})
+
+    server.answer, server.bodies = sound, []
+    scores = judge().score("Q?", STEPS)
+    assert (scores.unjudged, scores.failed, len(server.bodies)) == ([], {}, 1)
+
+
+def test_a_restart_costs_no_verdict(server, judge, caplog):
+    def restart():
+        server.stop()
+        while "Waiting up to" not in caplog.text:
+            time.sleep(0.01)
+        server.answer = sound
+        server.start()
+
+    restarting, once = threading.Thread(target=restart, daemon=True), threading.Lock()
+
+    def falling_over(body):
+        if len(server.bodies) < 3:
+            return sound(body)
+        if once.acquire(blocking=False):
+            restarting.start()
+        return DROP
+
+    server.answer = falling_over
+    found = judge(concurrency=2).score_many([(f"Q{number}?", STEPS) for number in range(4)])
+    restarting.join()
+    assert [scores.unjudged for scores in found] == [[]] * 4
+
+
+def test_a_server_that_stays_down_stops_the_run_and_its_verdicts_are_kept(server, judge):
+    server.answer = lambda body: sound(body) if len(server.bodies) <= 4 else Raw(503)
+    traces = [(f"Q{number}?", STEPS) for number in range(50)]
+    with pytest.raises(CasekitError, match="Run again when it is back"):
+        judge(concurrency=1, timeout=1).score_many(traces)
+    assert len({asked(body) for body in server.bodies}) < 8
+    server.answer, server.bodies = sound, []
+    judge().score_many(traces)
+    assert len(server.bodies) == 150 - 4
+
+
+def test_no_server_is_an_error_at_once(server, judge):
+    server.stop()
+    with pytest.raises(CasekitError, match="No server answers"):
+        judge().score("Q?", STEPS)
+
+
+def test_requests_in_flight_reach_the_bound_and_keep_to_a_trace(server, judge):
+    together = threading.Barrier(3, timeout=60)
+    server.answer = lambda body: (together.wait(), sound(body))[1]
+    judge(concurrency=3).score_many([(f"Q{number}?", STEPS) for number in range(4)])
+    assert server.most_in_flight == 3
+    assert [asked(body).partition("Question: Q")[2][0] for body in server.bodies] == list("000111222333")
+
+
+def test_the_token_cap_is_never_passed_and_each_run_gets_further(server, judge):
+    traces = [(f"Q{number}?", STEPS) for number in range(3)]
+    capped = judge(token_cap=1200)
+    with pytest.raises(CasekitError, match="token_cap=1200"):
+        capped.score_many(traces)
+    assert 800 < 151 * len(server.bodies) == capped.usage["prompt_tokens"] + capped.usage["completion_tokens"] <= 1200
+    assert not any(scores.unjudged for scores in judge(token_cap=1200).score_many(traces))
+    assert len(server.bodies) == 9
+
+
+def test_token_use_is_reported(server, tmp_path, capsys):
+    command("curate", server, tmp_path)
+    printed = capsys.readouterr()
+    usage = json.loads(printed.out)["arms"]["default"]["usage"]
+    assert usage == {"requests": 18, "prompt_tokens": 2700, "completion_tokens": 18}
+    assert "2700 prompt tokens" in printed.err
+
+
+def test_a_failed_step_is_not_pruned_until_a_later_run_has_judged_it(server, tmp_path, capsys):
+    counts = []
+    for answer in (Raw(500), completion({"No": 0.9, "Yes": 0.1})):
+        server.answer = about_step_two(answer)
+        command("curate", server, tmp_path)
+        summary = json.loads(capsys.readouterr().out)["arms"]["default"]
+        counts.append((summary["steps_out"], summary["steps_without_verdict"]))
+    assert counts == [(9, 3), (6, 0)]
+
+
+def test_a_key_that_the_server_quotes_back_reaches_no_file_or_log(server, tmp_path, capsys, caplog):
+    caplog.set_level(logging.DEBUG, "casekit")
+    server.answer = lambda body: Raw(401, {"error": {"message": f"Incorrect API key provided: {KEY}."}})
+    with pytest.raises(SystemExit, match="2"):
+        command("score", server, tmp_path)
+    said = "".join(capsys.readouterr()) + caplog.text
+    assert server.keys == {f"Bearer {KEY}"}
+    assert "OPENAI_API_KEY" in said and KEY not in said
+    [file] = tmp_path.glob("out/scores/*/*.parquet")
+    assert "Incorrect API key" in (stored := str(pq.read_table(file).to_pylist())) and KEY not in stored
+    assert not any(KEY.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+
+
+def test_a_field_that_the_server_refuses_can_be_removed(server, judge):
+    server.answer = lambda body: Raw(400, "unknown field") if "chat_template_kwargs" in body else sound(body)
+    with pytest.raises(CasekitError, match=r"engine_args\.FIELD=null"):
+        judge().score("Q?", STEPS)
+    assert not judge(engine_args={"chat_template_kwargs": None}).score("Q?", STEPS).unjudged
+
+
+def test_the_context_is_the_servers_and_is_never_guessed(server, judge):
+    with pytest.raises(CasekitError, match="Set `context`"):
+        judge(context=None).score("Q?", STEPS)
+    server.listing = {"data": [{"id": "served", "max_model_len": 2048}]}
+    assert judge(context=None).identity["context"] == 2048
+    with pytest.raises(CasekitError, match="Set context=2048"):
+        judge().score("Q?", STEPS)
+
+
+def test_the_route_and_the_label_of_the_weights_make_another_judge_but_the_address_does_not(judge, tiny_model):
+    others = [judge(), judge(tokenizer=tiny_model()), judge(revision="retrained"), judge(method="reasoning")]
+    assert len({each.fingerprint for each in others}) == 4
+    assert judge(base_url="http://127.0.0.1:1/v1", concurrency=1, token_cap=9).fingerprint == others[0].fingerprint
+
+
+def test_probabilities_that_may_not_be_raw_are_warned_of(server, caplog):
+    engine = open_engine("served", EngineSettings(engine="openai", base_url=server.address, context=4096))
+    prompts = [Prompt([{"role": "user", "content": "Q?"}], 1)]
+    [(_, reply)] = engine.generate(prompts, Sampling(0.6, probabilities=True))
+    engine.close()
+    assert reply.probabilities == [pytest.approx(0.6)]
+    assert "after temperature" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"base_url": "http://127.0.0.1:1/v1"}, "`base_url` is for engine=openai"),
+        ({"engine": "openai", "dtype": "float32"}, "`dtype` is for engine=transformers or vllm"),
+        ({"engine": "vllm", "device": "cpu"}, "`device` is for engine=transformers"),
+        ({"engine": "openai", "base_url": "127.0.0.1:1"}, "not an address"),
+        ({"engine": "openai", "base_url": f"http://me:{KEY}@127.0.0.1:1/v1"}, "OPENAI_API_KEY"),
+        ({"engine": "vllm", "engine_args": {"hf_token": KEY}}, "HF_TOKEN"),
+        ({"engine": "openai"}, "Set `base_url`"),
+    ],
+)
+def test_keys_that_would_be_ignored_or_would_leak_are_refused(server, keys, message):
+    with pytest.raises(CasekitError, match=message) as raised:
+        _ = Judge("served", **keys).method
+    assert KEY not in str(raised.value)
