@@ -54,19 +54,26 @@ class Block:
         return visible
 
 
-def cut_blocks(trunk: list[int], read: int, branches: Sequence[Branch], size: int) -> Iterator[Block]:
-    """Blocks of about `size` rows that carry on from `read` tokens of trunk to the last of the branches."""
+def cut_blocks(trunk: list[int], read: int, branches: Sequence[Branch], least: int, most: int) -> Iterator[Block]:
+    """Blocks of about `least` to `most` rows that carry on from `read` tokens of trunk to the last of the branches.
+
+    Half of a block's own square is masked and wasted, but long blocks read the trunk before them faster. So they grow.
+    """
+
+    def size() -> int:
+        return min(most, max(least, start // 6))
+
     start = stop = read
     taken: list[Branch] = []
     rows = 0
     for branch in branches:
         while True:
-            if rows >= size:
+            if rows >= size():
                 yield Block.of(trunk, start, stop, taken)
                 start, taken, rows = stop, [], 0
             if stop == branch.at:
                 break
-            advance = min(branch.at - stop, size - rows)
+            advance = min(branch.at - stop, size() - rows)
             stop += advance
             rows += advance
         taken.append(branch)

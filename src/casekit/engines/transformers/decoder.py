@@ -59,8 +59,7 @@ class Layer:
         )
         self.out = project([attention.o_proj], int8)
         self.gate_up = project([mlp.gate_up_proj] if fused else [mlp.gate_proj, mlp.up_proj], int8)
-        # Its input has a few huge channels, which one int8 scale per token would let swamp the rest.
-        self.down = project([mlp.down_proj])
+        self.down = project([mlp.down_proj], int8)
         self.activation = mlp.activation_fn if fused else mlp.act_fn
 
         self.before_attention = source.input_layernorm

@@ -30,7 +30,7 @@ class OnePass:
         on_cpu = decoder.device.type == "cpu"
         # A CPU is fastest while activations stay in its cache; a GPU, with few and large kernels.
         self.pass_rows = min(batch_tokens, 1024) if on_cpu else batch_tokens
-        self.block_rows = min(self.pass_rows, 256 if on_cpu else 1024)
+        self.block_rows = [min(self.pass_rows, rows) for rows in ((96, 512) if on_cpu else (1024, 2048))]
         self.tokens_computed = 0
         self._rubric: tuple[list[int], KeyValues] = ([], [])
         self._readings: WeakKeyDictionary[PromptTree, _Reading] = WeakKeyDictionary()
@@ -77,7 +77,7 @@ class OnePass:
             reading = unfinished.pop(span.tree, None) or self._readings.pop(span.tree, None)
             if reading is None or reading.read > span.branches[0].at:
                 reading = self._begin(span.tree)
-            for block in cut_blocks(span.tree.trunk, reading.read, span.branches, self.block_rows):
+            for block in cut_blocks(span.tree.trunk, reading.read, span.branches, *self.block_rows):
                 work.append((index, block, reading))
                 reading.read = block.stop
                 rows += len(block.tokens)
@@ -93,7 +93,7 @@ class OnePass:
     def _begin(self, tree: PromptTree) -> _Reading:
         """Room for the tree's keys and values, with the rubric's already in place."""
         probes = [branch.tokens for branch in tree.branches]
-        cache = self.decoder.allocate(tree.branches[-1].at + min(sum(probes), self.block_rows + max(probes)))
+        cache = self.decoder.allocate(tree.branches[-1].at + min(sum(probes), self.block_rows[1] + max(probes)))
         if tree.shared:
             for layer, rubric in zip(cache, self._rubric_cache(tree.trunk[: tree.shared]), strict=True):
                 layer[:, :, : tree.shared] = rubric

@@ -1,8 +1,10 @@
 """The matrix products of a layer, which are most of the scorer's time."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
+from scipy.linalg import hadamard
 from torch import Tensor, nn
 
 Projection = Callable[[Tensor], Tensor]
@@ -30,14 +32,20 @@ def _packed(weight: Tensor, bias: Tensor | None) -> Projection:
 
 def _int8(weight: Tensor, bias: Tensor | None) -> Projection:
     """A scale for each output and for each token, so that no token's result depends on its neighbours in the batch."""
+    # A few channels are far larger than the rest. Turning inputs and weights alike spreads them out, and changes no
+    # product.
+    size = math.gcd(weight.shape[1], 64)
+    turn = torch.tensor(hadamard(size), dtype=torch.float32) / size**0.5
+    weight = (weight.float().reshape(-1, size) @ turn).view(weight.shape)
     # Seven bits: without VNNI the kernel sums pairs of products in 16 bits, which eight would overflow.
-    weight_scales = weight.abs().amax(1).float().clamp_min(1e-12) / 63
+    weight_scales = weight.abs().amax(1).clamp_min(1e-12) / 63
     packed = torch.ops.onednn.qlinear_prepack((weight / weight_scales[:, None]).round().to(torch.int8), None)
     zeros = torch.zeros(len(weight), dtype=torch.long)
 
     def product(rows: Tensor) -> Tensor:
-        scales = rows.abs().amax(1, keepdim=True).float().clamp_min(1e-12) / 127
-        quantised = (rows / scales).add_(128.5).to(torch.uint8)
+        turned = (rows.float().reshape(-1, size) @ turn).view(rows.shape)
+        scales = torch.maximum(turned.amax(1, keepdim=True), -turned.amin(1, keepdim=True)).clamp_min(1e-12) / 127
+        quantised = turned.div_(scales).add_(128.5).to(torch.uint8)
         result = torch.ops.onednn.qlinear_pointwise(
             quantised, 1.0, 128, packed, weight_scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
         ).mul_(scales)
