@@ -4,23 +4,19 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-DATA_FILE = "data/train-00000-of-00001.parquet"
 
-_HEADER = f"""---
+def dataset_card(arm: str, data_file: str, summary: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    return f"""---
 configs:
 - config_name: default
   data_files:
   - split: train
-    path: {DATA_FILE}
+    path: {data_file}
 tags:
 - casekit
 - reasoning
 ---
-"""
 
-
-def dataset_card(arm: str, summary: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
-    return f"""{_HEADER}
 # {arm}
 
 Reasoning traces curated with casekit: {summary["rows_out"]:,} of {summary["rows_in"]:,} rows, with \

@@ -1,14 +1,16 @@
 """The curate stage: run an arm's strategy, and write its dataset and decisions."""
 
+import hashlib
 import logging
 import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from filelock import FileLock, Timeout
 
-from casekit.curate.card import DATA_FILE, dataset_card
+from casekit.curate.card import dataset_card
 from casekit.curate.decision import Decision, Keep
 from casekit.curate.records import DECISIONS, DatasetRecords, decision_records
 from casekit.curate.settings import CurateSettings
@@ -23,6 +25,7 @@ from casekit.runs.folder import Trial
 logger = logging.getLogger(__name__)
 
 _SUMMARY = "curation.json"
+_ROWS = "data/train.parquet"
 
 
 def curated_folder(settings: CurateSettings, trial: Trial) -> Path:
@@ -33,7 +36,7 @@ def curated_folder(settings: CurateSettings, trial: Trial) -> Path:
 def finished_curation(pool: Pool, settings: CurateSettings, trial: Trial) -> dict[str, Any] | None:
     """The summary of an earlier curation that doing it again would only repeat."""
     folder = curated_folder(settings, trial)
-    if not all((folder / name).exists() for name in (_SUMMARY, "decisions.parquet", f"dataset/{DATA_FILE}")):
+    if not all(any(folder.glob(name)) for name in (_SUMMARY, "decisions.parquet", "dataset/data/*.parquet")):
         return None
     stored = read_json(folder / _SUMMARY)
     if stored["fingerprint"] != _fingerprint(pool, settings, trial) or not stored["final"]:
@@ -73,7 +76,8 @@ def _curate(pool: Pool, settings: CurateSettings, trial: Trial, folder: Path) ->
         summary = {"strategy": settings.strategy, **tally.summary(), "judged": outcome.judged}
         if summary["rows_set_aside"] == summary["rows_in"]:
             raise CasekitError(f"No row holds a usable trace. The first: {tally.first_bad_row}")
-        (dataset / "README.md").write_text(dataset_card(trial.arm, summary, made_by), encoding="utf-8")
+        card = dataset_card(trial.arm, _name_by_content(dataset), summary, made_by)
+        (dataset / "README.md").write_text(card, encoding="utf-8")
     if summary["rows_set_aside"]:
         logger.warning(
             "%d rows were set aside, and are listed in %s. The first: %s",
@@ -92,7 +96,7 @@ def _curate(pool: Pool, settings: CurateSettings, trial: Trial, folder: Path) ->
 
 def _write(decisions: Iterable[Decision], records: DatasetRecords, tally: Tally, dataset: Path, folder: Path) -> None:
     with (
-        table_writer(dataset / DATA_FILE, records.schema) as write_row,
+        table_writer(dataset / _ROWS, records.schema) as write_row,
         table_writer(folder / "decisions.parquet", DECISIONS) as write_decision,
     ):
         for decision in decisions:
@@ -101,6 +105,14 @@ def _write(decisions: Iterable[Decision], records: DatasetRecords, tally: Tally,
                 write_row(records.record(decision))
             for record in decision_records(decision):
                 write_decision(record)
+
+
+def _name_by_content(dataset: Path) -> str:
+    """`load_dataset` caches by the folder's name and the card's file names, and would mix up the arms."""
+    with (dataset / _ROWS).open("rb") as rows:
+        name = f"data/train-00000-of-00001-{hashlib.file_digest(rows, xxhash.xxh3_64).hexdigest()}.parquet"
+    (dataset / _ROWS).rename(dataset / name)
+    return name
 
 
 def _fingerprint(pool: Pool, settings: CurateSettings, trial: Trial) -> str:
