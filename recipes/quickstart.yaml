@@ -13,7 +13,6 @@ train:
   global_batch_size: 4
   per_device_train_batch_size: 4
   learning_rate: 3e-4
-  gradient_checkpointing: false
 
 evaluate:
   benchmarks: ["quickstart=${recipe_dir}/data/quickstart_questions.jsonl"]

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from casekit.errors import CasekitError
+from casekit.traces.fields import parse_list
 from casekit.traces.rows import Row, load_rows
 from casekit.traces.settings import DataSettings
 
@@ -15,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 Label = float | None
 """1 passes and 0 fails; a judge's probability lies between. None is unlabelled."""
+
+_LABELS = {"1": 1.0, "1.0": 1.0, "true": 1.0, "0": 0.0, "0.0": 0.0, "false": 0.0}
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrac
     wanted = list(dict.fromkeys(["relevance", "coherence", "correctness", *aspects]))
     traces = []
     for index, row in enumerate(rows):
-        row = {name.strip().lower(): value for name, value in row.items() if value is not None} | {
+        row = {name.strip().lower(): value for name, value in row.items() if value not in (None, "")} | {
             name: row.get(column) for name, column in data.columns.items() if column
         }
         try:
@@ -64,7 +67,7 @@ def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrac
 
 def _labelled(row: Row, aspects: Sequence[str], where: str) -> LabelledTrace:
     question = row.get("question") or row.get("problem")
-    steps = row.get("steps") or row.get("model_output_step_format")
+    steps = parse_list(row.get("steps") or row.get("model_output_step_format"))
     if not isinstance(question, str) or not isinstance(steps, list):
         raise CasekitError(f"labelled steps need a `question` and a list of `steps`, but it has {', '.join(row)}.")
     steps = ["\n".join(step) if isinstance(step, list) else step for step in steps]
@@ -81,7 +84,7 @@ def _labelled(row: Row, aspects: Sequence[str], where: str) -> LabelledTrace:
         labels["correctness"] = _up_to_first_error(first_error, len(steps))
     if "error_steps" in row:
         aspect = _planted_aspect(str(row.get("classification", source.rpartition("/")[2])))
-        labels[aspect] = _all_but(row["error_steps"], len(steps), where)
+        labels[aspect] = _all_but(parse_list(row["error_steps"]), len(steps), where)
     if not labels:
         raise CasekitError(f"it has no labels. Give a list of 0, 1 or null under one of: {', '.join(aspects)}.")
     return LabelledTrace(question, tuple(steps), labels, source, first_error_only, _answer_correct(row))
@@ -89,6 +92,7 @@ def _labelled(row: Row, aspects: Sequence[str], where: str) -> LabelledTrace:
 
 def _per_step(values: Any, steps: int, column: str) -> list[Label]:
     """A label for each step; in place of one, a list of several raters' labels stands for their majority."""
+    values = parse_list(values)
     if not isinstance(values, list) or len(values) != steps:
         found = f"{len(values)} labels" if isinstance(values, list) else repr(values)
         raise CasekitError(
@@ -100,9 +104,9 @@ def _per_step(values: Any, steps: int, column: str) -> list[Label]:
 def _label(value: Any, column: str) -> Label:
     if value is None:
         return None
-    if value not in (0, 1, "0", "1"):
+    if (spelling := str(value).lower()) not in _LABELS:
         raise CasekitError(f"`{column}` holds {value!r}. A label is 1 (passes), 0 (fails) or null.")
-    return float(value)
+    return _LABELS[spelling]
 
 
 def _majority(votes: list[Any], column: str) -> Label:
@@ -163,6 +167,6 @@ def _answer_correct(row: Row) -> bool | None:
     if "answer_correct" in row:
         return _label(row["answer_correct"], "answer_correct") == 1
     # The ProcessBench-style copy of MR-GSM8K names no generator, and its flag only repeats whether a step is wrong.
-    if "final_answer_correct" in row and row.get("generator") != "":
+    if "final_answer_correct" in row and "generator" in row:
         return _label(row["final_answer_correct"], "final_answer_correct") == 1
     return None

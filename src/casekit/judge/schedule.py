@@ -36,6 +36,10 @@ class _Open:
     size: int
     tasks: list[Task] = field(default_factory=list)
 
+    @property
+    def lazy(self) -> bool:
+        return all(task.settled for task in self.tasks)
+
 
 def _size(text: str) -> int:
     """Roughly the tokens of a text and its probes."""
@@ -54,9 +58,11 @@ class Schedule:
         """Each task with its scores, as they are done. The next task is drawn only when there is room for it."""
         waiting = iter(tasks)
         opened: dict[str, _Open] = {}
+        closed = 0
         try:
             while True:
-                yield from self._admit(waiting, opened)
+                # A search may end with any trace and waste those still open, so it starts with few.
+                yield from self._admit(waiting, opened, most_lazy=2 + closed // 4)
                 if not opened:
                     return
                 self._judge_batch(opened.values())
@@ -65,6 +71,7 @@ class Schedule:
                 for key, trace in list(opened.items()):
                     if not trace.pending or all(task.is_settled(trace.row.scores) for task in trace.tasks):
                         del opened[key]
+                        closed += 1
                         self.met_failures |= bool(trace.row.scores.failed)
                         if trace.row.scores.failed and not trace.pending:
                             self._tried.add(key)
@@ -72,8 +79,12 @@ class Schedule:
         finally:
             self.store.flush()
 
-    def _admit(self, waiting: Iterator[Task], opened: dict[str, _Open]) -> Iterator[tuple[Task, StepScores]]:
+    def _admit(
+        self, waiting: Iterator[Task], opened: dict[str, _Open], most_lazy: int
+    ) -> Iterator[tuple[Task, StepScores]]:
         """Open traces until there is no room, and pass on those that need no judging."""
+        if len(opened) >= most_lazy and all(trace.lazy for trace in opened.values()):
+            return
         size = sum(trace.size for trace in opened.values())
         while not opened or size < _OPEN_BATCHES * self.method.engine.batch_tokens:
             if (task := next(waiting, None)) is None:
@@ -92,6 +103,8 @@ class Schedule:
                 size += opened[key].size
                 self.judged_traces += stored is None or any(step not in scores.failed for step in pending)
             opened[key].tasks.append(task)
+            if task.settled and len(opened) >= most_lazy:
+                return
 
     def _judge_batch(self, traces: Iterable[_Open]) -> None:
         room = self.method.engine.batch_tokens
@@ -115,9 +128,8 @@ class Schedule:
     def _next_steps(self, trace: _Open, room: int) -> list[int]:
         if not self.method.stepwise:
             return list(trace.pending)
-        lazy = all(task.settled for task in trace.tasks)
         # A quarter of the steps that have passed: at most that much is wasted, and a long trace takes few batches.
-        most = max(1, trace.pending[0] // 4) if lazy else len(trace.pending)
+        most = max(1, trace.pending[0] // 4) if trace.lazy else len(trace.pending)
         steps = []
         for step in trace.pending[:most]:
             steps.append(step)

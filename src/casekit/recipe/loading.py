@@ -27,7 +27,7 @@ def load_recipe(path: str | Path | None, overrides: Sequence[str] = ()) -> Recip
     for name, own in _arms_of(whole).items():
         # A section that the arm switches off stays off.
         late = {key: value for key, value in given_to_all.items() if own.get(key, {}) is not None}
-        document = merge(merge(merge(common, own), late), given.get("arms", {}).get(name) or {})
+        document = merge(merge(merge(common, own), late), (given.get("arms") or {}).get(name) or {})
         try:
             arms[name] = Arm.parse(_completed(document, common))
         except CasekitError as error:

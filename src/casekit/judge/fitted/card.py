@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 from pydantic import ConfigDict
 
@@ -51,8 +51,10 @@ def find_fitted(settings: JudgeSettings) -> Path | None:
         return None
     # Whatever keeps a model from being found is explained by the engine.
     with suppress(EntryNotFoundError, HfHubHTTPError, HFValidationError):
-        hf_hub_download(settings.model, CARD, revision=settings.revision)
-        return Path(snapshot_download(settings.model, revision=settings.revision, allow_patterns=[CARD, HEADS]))
+        card = Path(hf_hub_download(settings.model, CARD, revision=settings.revision))
+        # The cache names a snapshot's folder after its commit.
+        hf_hub_download(settings.model, HEADS, revision=card.parent.name)
+        return card.parent
     return None
 
 

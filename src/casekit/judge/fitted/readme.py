@@ -18,13 +18,13 @@ def held_out_table(card: Card) -> str:
     return "\n".join(rows)
 
 
-def model_card(card: Card) -> str:
+def model_card(card: Card, title: str = "A fitted casekit judge") -> str:
     aspects = " and ".join(aspect.name for aspect in card.aspects)
     return f"""---
 library_name: casekit
 ---
 
-# A fitted casekit judge
+# {title}
 
 It scores each step of a reasoning trace for {aspects}, with linear heads on the first {max(card.layers)} layers of \
 the frozen `{card.backbone}`. Give this folder, or its Hub id, as `judge.model`.

@@ -1,0 +1,169 @@
+import hashlib
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from casekit import CasekitError, Judge
+from casekit.judge.fitted.features import Features
+from casekit.judge.fitted.learning import Examples, folds_by_question, learn
+from casekit.judge.fitted.settings import FitSettings
+from casekit.judge.fitted.wording import wording_features
+from casekit.judge.settings import JudgeSettings
+from casekit.judge.stage import fit
+from casekit.traces.settings import DataSettings
+from tests.support.scripted import write_rows
+from tests.support.tiny import save_tiny_model
+
+
+def labelled(count, seed=0):
+    """Bad steps differ from good ones in their letters alone, which only the states show."""
+    draw = random.Random(seed)
+    for number in range(count):
+        labels = draw.sample([1, 1, 1, 0], 4)
+        steps = ["".join(draw.choices("abcd" if label else "wxyz", k=12)) for label in labels]
+        yield {"question": f"Question {seed} {number}?", "steps": steps, "relevance": labels}
+
+
+def fit_to(path, model, output, **keys):
+    return fit(DataSettings(path=str(path)), JudgeSettings(model=str(model)), FitSettings(folds=2, **keys), output)
+
+
+@pytest.fixture(scope="module")
+def fitted(tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fitted")
+    return fit_to(write_rows(folder / "labels.jsonl", labelled(40)), tiny_model(), folder, layers=[1, 2])
+
+
+def test_a_fitted_judge_finds_bad_steps_in_new_questions(fitted):
+    [held_out] = fitted["held_out"]["relevance"].values()
+    assert held_out["auc"] > 0.95 > 0.7 > held_out["baselines"]["length_and_position"]["auc"]
+    judge, rows = Judge(fitted["judge"]), list(labelled(10, seed=1))
+    scores = judge.score_many([(row["question"], row["steps"]) for row in rows])
+    verdicts = [score >= judge.thresholds["relevance"] for each in scores for score in each["relevance"]]
+    assert np.mean(np.equal(verdicts, [label for row in rows for label in row["relevance"]])) > 0.85
+    assert judge.thresholds == fitted["thresholds"]
+    assert len(judge.method.engine._state_readers[2].decoder.layers) == 2
+
+
+def test_the_folder_holds_no_pickle_and_is_judged_the_same_elsewhere(fitted, tmp_path):
+    copy = shutil.copytree(fitted["judge"], tmp_path / "copy")
+    assert sorted(file.name for file in copy.iterdir()) == ["README.md", "fitted_judge.json", "heads.safetensors"]
+    assert set(load_file(copy / "heads.safetensors")) == {"relevance.states", "relevance.measures", "relevance.bias"}
+    assert Judge(copy).fingerprint == Judge(fitted["judge"]).fingerprint
+
+
+def test_a_fitted_judge_is_fetched_from_the_hub(fitted, tmp_path):
+    class Hub(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return f"{fitted['judge']}/{path.rpartition('/')[2]}"
+
+        def end_headers(self):
+            self.send_header("ETag", hashlib.sha1(self.path.encode()).hexdigest())
+            self.send_header("X-Repo-Commit", "c" * 40)
+            super().end_headers()
+
+    # The client reads the Hub's address when it is imported.
+    client = "from casekit.judge.fitted.card import *;print(find_fitted(JudgeSettings(model='lab/judge')))"
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_CACHE": str(tmp_path),
+        }
+        fetched = subprocess.check_output([sys.executable, "-c", client], env={**os.environ, **hub}, text=True)
+        server.shutdown()
+    assert Judge(fetched.strip()).fingerprint == Judge(fitted["judge"]).fingerprint
+
+
+def test_later_steps_do_not_move_a_fitted_score(fitted):
+    steps = ["abcd abcd 12", "wxyz 12 = 7", "abcd abcd 12", "dcba"]
+    whole, start = (
+        Judge(fitted["judge"]).score("Why 12?", steps),
+        Judge(fitted["judge"]).score("Why 12?", [*steps[:2], "zz"]),
+    )
+    assert start["relevance"][:2] == pytest.approx(whole["relevance"][:2], abs=1e-4)
+
+
+def test_a_small_judge_learns_from_a_teachers_stored_scores(fitted, tiny_model, tmp_path):
+    Judge(fitted["judge"], store=tmp_path / "scores").score_many(
+        [(row["question"], row["steps"]) for row in labelled(30, 2)]
+    )
+    student = fit_to(tmp_path, tiny_model("qwen3"), tmp_path / "student")
+    [held_out] = student["held_out"]["relevance"].values()
+    assert (held_out["steps"], student["layers"]) == (120, [1])
+    assert held_out["auc"] > 0.9
+    assert held_out["rank_correlation"] > 0.3
+
+
+def test_a_teacher_that_passes_everything_can_still_be_ranked_after(tiny_model, tmp_path):
+    Judge(tiny_model(), store=tmp_path / "scores").score_many([(row["question"], row["steps"]) for row in labelled(8)])
+    [description] = tmp_path.glob("scores/*/judge.json")
+    description.write_text(description.read_text().replace(": 0.5", ": 1e-6"))
+    student = fit_to(tmp_path / "scores", tiny_model(), tmp_path / "student", planted_faults=True)
+    assert [figures["auc"] is None for figures in student["held_out"]["coherence"].values()] == [True, False]
+    json.dumps(student, allow_nan=False)
+
+
+def test_a_changed_backbone_is_refused(tmp_path):
+    backbone = save_tiny_model(tmp_path / "backbone")
+    judge = fit_to(write_rows(tmp_path / "labels.jsonl", labelled(6)), backbone, tmp_path)["judge"]
+    save_tiny_model(backbone, seed=5)
+    with pytest.raises(CasekitError, match="other weights"):
+        Judge(judge).score("Why?", ["So."])
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"), [({"aspects": "correctness"}, "cannot judge"), ({"method": "reasoning"}, "no method")]
+)
+def test_a_fitted_judge_refuses_what_it_was_not_fitted_for(fitted, keys, message):
+    with pytest.raises(CasekitError, match=message):
+        Judge(fitted["judge"], **keys).score("Why?", ["So."])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [(list(labelled(3)), "at least 6"), ([{**row, "relevance": [1] * 4} for row in labelled(9)], "nothing to learn")],
+)
+def test_too_little_to_learn_from(tiny_model, tmp_path, rows, message):
+    with pytest.raises(CasekitError, match=message):
+        fit_to(write_rows(tmp_path / "labels.jsonl", rows), tiny_model(), tmp_path)
+
+
+def test_no_question_is_on_both_sides_of_a_fold():
+    groups = np.array([f"q{row % 13}" for row in range(100)])
+    folds = list(folds_by_question(list(groups), 5))
+    assert (np.sum(folds, axis=0) == 1).all()
+    assert all(set(groups[held]).isdisjoint(groups[~held]) for held in folds)
+
+
+def test_probabilities_are_calibrated_on_new_steps():
+    draw = np.random.default_rng(0)
+    states = draw.normal(size=(6000, 2, 1, 8)).astype(np.float32) * 3 + 5
+    truth = 1 / (1 + np.exp(-(states[:, 0, 0, 0] - 2) / 2))
+    passes = draw.random(6000) < truth
+    features = Features(states, draw.normal(size=(6000, 3)))
+    everything = Examples(
+        features, passes * 1.0, passes, np.arange(6000).astype(str), np.full(6000, "a"), np.zeros(6000, bool)
+    )
+    head = learn(everything[np.arange(4000)]).head
+    assert np.abs(head.predict(features[np.arange(4000, 6000)]) - truth[4000:]).mean() < 0.03
+
+
+def test_the_wording_features_keep_the_order_that_saved_heads_read():
+    steps = ["1. Half of 12 apples is 12 / 2 = 6.", "Step 2: Half of 12 apples is 12 / 2 = 6."]
+    counts = [[3.5, 0, 1, 1.39, 1.1, 0.69, 0.69, 1, 1, 0.72], [3.5, 0.69, 0, 1.39, 0, 0, 0.69, 1, 0, 0.72]]
+    overlaps = [[*[0.33] * 3, *[0.5] * 3, *[0.11] * 3, 0, 0.1, 0, 1], [0.33, 1, 1, 0.5, 1, 1, 0.11, *[1] * 6]]
+    expected = np.hstack([counts, overlaps]).tolist()
+    assert wording_features("Share 12 apples.", steps).round(2).tolist() == [
+        pytest.approx(row, abs=0.01) for row in expected
+    ]

@@ -1,0 +1,93 @@
+import pytest
+
+from casekit import Judge
+from casekit.engines.base import Failure, Generation
+from casekit.judge.methods.best_of_n import read_lines
+from casekit.judge.methods.reasoning import read_verdict
+
+STEPS = ["ALPHA comes first.", "BETA follows.", "GAMMA ends."]
+
+
+def reply(text, finish="end"):
+    return Generation(text, finish, 1)
+
+
+def answering(judge, write):
+    """The real engine counts tokens, and `write` gives its replies."""
+    asked = []
+
+    def generate(prompts, sampling):
+        asked.extend(prompts)
+        return [(index, reply(write(prompt, index))) for index, prompt in enumerate(prompts)][::-1]
+
+    judge.method.engine.generate = generate
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        ("It adds nothing.\nVerdict: No", False),
+        ("No doubt about it.\n\n**Verdict:** **Yes**.", True),
+        ("Verdict: No. On reflection, my verdict is yes", True),
+        ("<think>Verdict: Yes?</think>\nVerdict: No", False),
+        ("Because of this.\n\nYes.", True),
+        ("<think>Verdict: No</think>I cannot say.", None),
+        ("<think>Verdict: No", None),
+        ("No step is given here, so I cannot tell.", None),
+        ('End with "Verdict: Yes" or "Verdict: No".', None),
+        ("Verdict: Yes/No", None),
+        ("Verdict: Not sure", None),
+        ("", None),
+    ],
+)
+def test_a_reply_without_a_verdict_is_a_failure_and_never_a_no(text, verdict):
+    found = read_verdict(reply(text))
+    assert isinstance(found, Failure) if verdict is None else found is verdict
+
+
+def test_a_reply_that_was_cut_off_has_no_verdict():
+    assert "max_tokens" in read_verdict(reply("Verdict: Yes, unless", "length")).reason
+
+
+def test_the_reasoning_judge_sees_no_later_step_and_counts_failures(tiny_model):
+    judge = Judge(tiny_model(), method="reasoning", max_tokens=50)
+
+    def write(prompt, _):
+        text = prompt.messages[0]["content"]
+        return (
+            "Hmm." if "GAMMA" in text else "Verdict: No" if "BETA" in text and '"Coherent"' in text else "Verdict: Yes"
+        )
+
+    asked = answering(judge, write)
+    scores = judge.score("Why?", STEPS)
+    assert scores == {"relevance": [1.0, 1.0, None], "coherence": [1.0, 0.0, None]}
+    assert scores.failed == {2: "the reply has no verdict"}
+    assert [sum(step in prompt.messages[0]["content"] for step in STEPS) for prompt in asked] == [1, 1, 2, 2, 3, 3]
+
+
+def test_best_of_eight_sees_the_whole_trace_and_votes_on_each_step(tiny_model):
+    judge = Judge(tiny_model(), method="best_of_n", aspects="relevance")
+    asked = answering(
+        judge, lambda _, index: " Yes\nStep 2: No" if index < 3 else " No\nStep 2: Yes" if index < 4 else "?"
+    )
+    scores = judge.score("Why?", STEPS)
+    assert (scores["relevance"], list(scores.failed)) == ([0.75, 0.25, None], [2])
+    assert len({prompt.seed for prompt in asked}) == 8
+    assert all("GAMMA" in prompt.messages[0]["content"] for prompt in asked)
+
+
+def test_lines_are_matched_to_steps_by_their_numbers():
+    lines = read_lines(reply("- **Step 3**: no\n1. Yes, it is\nStep 2: Note that\nStep 9: Yes"), "", 3)
+    assert (lines[0], type(lines[1]), lines[2]) == (True, Failure, False)
+
+
+@pytest.mark.parametrize("method", ["reasoning", "best_of_n"])
+def test_a_real_model_that_writes_noise_passes_and_fails_nothing(tiny_model, method):
+    scores = Judge(tiny_model(), method=method, max_tokens=6, samples=2).score("Why?", STEPS)
+    assert scores.unjudged == list(scores.failed) == [0, 1, 2]
+
+
+def test_a_trace_too_long_for_the_whole_trace_judge_is_not_cut(tiny_model):
+    scores = Judge(tiny_model(), method="best_of_n", context=600).score("Why?", ["x" * 300] * 3)
+    assert set(scores.failed.values()) == {"the whole trace is longer than the judge's context"}

@@ -1,0 +1,95 @@
+import pytest
+
+from casekit.errors import CasekitError
+from casekit.judge.labels import read_labels
+from casekit.traces.settings import DataSettings
+from tests.support.scripted import write_rows
+
+BASE = {"question": "Why?", "steps": ["a", "b", "c"]}
+
+
+def read(tmp_path, row, name="labels.jsonl", aspects=()):
+    return read_labels(DataSettings(path=write_rows(tmp_path / name, [{**BASE, **row}])), aspects)[0]
+
+
+@pytest.mark.parametrize(
+    ("row", "labels"),
+    [
+        (
+            {"relevance": [1, 0, None], "Coherence": [True, False, True]},
+            {"relevance": [1, 0, None], "coherence": [1, 0, 1]},
+        ),
+        ({"coherence": [[1, 1, 0], [0, None, 0], [1, 0, None]]}, {"coherence": [1, 0, None]}),
+        ({"rating": [1, 0, 1]}, {"relevance": [1, 0, 1]}),
+        ({"label": 1}, {"correctness": [1, 0, None]}),
+        ({"label": 0}, {"correctness": [0, None, None]}),
+        ({"label": -1}, {"correctness": [1, 1, 1]}),
+        ({"model_output_solution_first_error_step": 1}, {"correctness": [0, None, None]}),
+        ({"model_output_solution_first_error_step": "N/A"}, {"correctness": [1, 1, 1]}),
+        ({"error_steps": [2], "classification": "step_contradiction"}, {"coherence": [1, 0, 1]}),
+    ],
+)
+def test_each_form_gives_a_label_for_each_step(tmp_path, row, labels):
+    assert read(tmp_path, row).labels == labels
+
+
+def test_a_spreadsheet_gives_the_same_labels(tmp_path):
+    file = tmp_path / "labels.csv"
+    file.write_bytes(
+        '\ufeffQuestion;Steps;Relevance;answer_correct\r\nWhy?;"[""a"", ""b""]";[1, None];TRUE\r\n'.encode()
+    )
+    [trace] = read_labels(DataSettings(path=str(file)), [])
+    assert (trace.steps, trace.labels, trace.answer_correct) == (("a", "b"), {"relevance": [1, None]}, True)
+
+
+def test_an_aspect_of_the_recipe_is_read_too(tmp_path):
+    assert read(tmp_path, {"brevity": [1, 1, 0]}, aspects=["brevity"]).labels == {"brevity": [1, 1, 0]}
+
+
+def test_a_planted_step_out_of_range_is_reported(tmp_path, caplog):
+    assert read(tmp_path, {"error_steps": [1, 9]}, "x_redundancy.jsonl").labels == {"relevance": [0, 1, 1]}
+    assert "step 9 of 3" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"relevance": [1, 0]}, "2 labels for 3 steps"),
+        ({"relevance": [1, -1, 0]}, "holds -1"),
+        ({"label": 3}, "not among its 3 steps"),
+        ({"label": True}, "not a step's number"),
+        ({"error_steps": [1]}, "which aspect"),
+        ({}, "no labels"),
+        ({"steps": "a b c", "label": 0}, "list of `steps`"),
+    ],
+)
+def test_a_bad_row_is_named_with_its_cause(tmp_path, row, message):
+    with pytest.raises(CasekitError, match=f"labels.jsonl, line 1: .*{message}"):
+        read(tmp_path, row)
+
+
+def test_a_question_is_one_group_however_it_is_typed(tmp_path):
+    spellings = ["What is $2 + 2$?", " what is  \\(2+2\\) ? "]
+    assert len({read(tmp_path, {"question": question, "label": -1}).group for question in spellings}) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "aspect", "failing", "knows_answers"),
+    [
+        ("mr_math_redundant.jsonl", 198, "relevance", 253, False),
+        ("mr_math_invalid.jsonl", 159, "correctness", 83, True),
+        ("roscoe_gsm8k.jsonl", 200, "coherence", 82, False),
+        ("roscoe_cosmos.jsonl", 194, "relevance", 39, False),
+        ("roscoe_esnli.jsonl", 151, "coherence", 18, False),
+        ("mr_gsm8k.json", 1418, "correctness", 725, False),
+        ("processbench_gsm8k.json", 400, "correctness", 207, True),
+        ("processbench_math.json", 1000, "correctness", 594, True),
+        ("processbench_olympiadbench.json", 1000, "correctness", 661, True),
+        ("prmbench_redundancy.jsonl", 267, "relevance", 478, False),
+        ("prmbench_contradiction.jsonl", 267, "coherence", 409, False),
+    ],
+)
+def test_the_public_sets(real_data, name, rows, aspect, failing, knows_answers):
+    traces = read_labels(DataSettings(path=str(real_data / "labelled" / name)), [])
+    assert (len(traces), sum(trace.labels[aspect].count(0) for trace in traces)) == (rows, failing)
+    assert {trace.answer_correct is not None for trace in traces} == {knows_answers}
