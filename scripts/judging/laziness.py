@@ -1,0 +1,67 @@
+"""Counts the tokens of selecting 1 row in 59 lazily and after judging everything, and checks that the rows agree.
+
+python scripts/judging/laziness.py TRACES --judge casekit-mini --part attempt
+python scripts/judging/laziness.py TRACES --pass-rates 0.02 0.1 0.5     # a small random model as the judge
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from workloads import save_small_model
+
+from casekit.curate.decision import Keep
+from casekit.curate.settings import CurateSettings
+from casekit.curate.strategies.select import select
+from casekit.judge.judge import Judge
+from casekit.judge.pool import Pool, Row
+from casekit.traces.reading import TraceSource
+from casekit.traces.settings import DataSettings
+
+
+def chosen(pool: Pool, settings: CurateSettings) -> list[int]:
+    return [decision.row.index for decision in select(pool, settings, 0).decisions if isinstance(decision, Keep)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("traces")
+    parser.add_argument("--judge")
+    parser.add_argument("--part", default="both")
+    parser.add_argument("--limit", type=int)
+    parser.add_argument("--store", help="scores to reuse for judging everything")
+    parser.add_argument(
+        "--pass-rates", type=float, nargs="*", help="shares of rows that pass; by default the judge's own"
+    )
+    parser.add_argument("--orders", nargs="*", default=["random"])
+    arguments = parser.parse_args()
+    model = arguments.judge or save_small_model(Path(tempfile.mkdtemp(prefix="casekit-laziness-")))
+    source = TraceSource(DataSettings(path=arguments.traces, part=arguments.part, limit=arguments.limit))
+
+    whole = Pool(source, Judge(model, dtype="float32", store=arguments.store))
+    whole.judge_fully(range(len(whole)), whole.judge.thresholds)
+    whole.judge.close()
+    rows = [row for row in whole.read(range(len(whole))) if isinstance(row, Row)]
+    method = whole.judge.method
+    everything = sum(method.tokens(method.prepare(row.trace.question, row.steps.all)) for row in rows)
+    scores = [whole.stored(row) for row in rows]
+    weakest = [min((score or 0 for column in each.values() for score in column), default=0) for each in scores]
+    size = max(1, round(len(rows) / 59))
+
+    print(f"{size} of {len(rows)} rows; judging all takes {everything:,} tokens")
+    print("| rows that pass | order | tokens | times fewer | same rows |\n|---|---|---|---|---|")
+    for rate in arguments.pass_rates or [None]:
+        threshold = None if rate is None else float(np.quantile(weakest, 1 - rate))
+        least = whole.judge.thresholds if threshold is None else dict.fromkeys(whole.judge.aspects, threshold)
+        passing = np.mean([each.passes(least) for each in scores])
+        for order in arguments.orders:
+            settings = CurateSettings(strategy="select", size=size, threshold=threshold, order=order)
+            lazy = Pool(source, Judge(model, dtype="float32"))
+            same = chosen(lazy, settings) == chosen(whole, settings.model_copy(update={"lazy": False}))
+            tokens = lazy.judge.method.engine.tokens_computed
+            print(f"| {passing:.1%} | {order} | {tokens:,} | {everything / tokens:.1f} | {same} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""Times judging by casekit, by vLLM with prefix caching and by plain transformers, taking turns in one run.
+
+python scripts/judging/speed.py --data FOLDER --vllm .venv-vllm/bin/python
+python scripts/judging/speed.py --shape qwen3-8b --tokens 200000     # random weights and words; no download
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from protocol import Contender, Measured
+from workloads import SHAPES, Traces, made_up_traces, real_traces, save_shape, take
+
+from casekit.engines.checkpoint import Checkpoint
+from casekit.engines.transformers.hardware import arithmetic, choose_device
+from casekit.engines.transformers.projection import Projection, project
+from casekit.judge.aspects import ASPECTS
+from casekit.judge.layout import Planner
+
+SEPARATE = "a prompt per step"
+PLAIN = "plain reading"
+SUBSET_STEPS = 3
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--shape", choices=SHAPES, help="random weights of this shape, in place of --model")
+    parser.add_argument("--layers", type=int, help="with --shape: fewer layers, so that all contenders fit in memory")
+    parser.add_argument("--data", type=Path, help="the public data sets; without them, random words")
+    parser.add_argument("--dtype", help="by default bfloat16, or float32 on a CPU that would only emulate it")
+    parser.add_argument("--tokens", type=int, default=4000, help="the least size of each workload")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", help="one workload")
+    parser.add_argument("--vllm", help="the Python of an environment that has vLLM")
+    parser.add_argument("--vllm-options", type=json.loads, action="append", help="JSON for LLM(...); repeat to compare")
+    parser.add_argument("--int8", action="store_true", help="also time casekit with quantization=int8")
+    arguments = parser.parse_args()
+    arguments.dtype = arguments.dtype or str(arithmetic(torch.bfloat16, choose_device("auto"))).removeprefix("torch.")
+    return arguments
+
+
+def product_rate(dtype: str) -> float:
+    """The most operations a second that this machine reaches on a large matrix product."""
+    device = choose_device("auto")
+    size = 8192 if device.type == "cuda" else 1536
+    matrix = torch.randn(size, size, device=device, dtype=arithmetic(getattr(torch, dtype), device))
+
+    def seconds(product: Projection) -> float:
+        start = time.perf_counter()
+        float(product(matrix)[0, 0])
+        return time.perf_counter() - start
+
+    linear = torch.nn.Linear(size, size, bias=False, device=device, dtype=matrix.dtype).requires_grad_(False)
+    return 2 * size**3 / min(seconds(product) for product in (linear, project([linear])) for _ in range(15))
+
+
+def needed_operations(config: Any, planner: Planner, traces: Traces) -> float:
+    """Of the one pass: its tokens through the layers' weights, and attention to what each sees."""
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    heads = config.num_attention_heads
+    weights = config.hidden_size * (2 * width * (heads + config.num_key_value_heads) + 3 * config.intermediate_size)
+    layouts = [planner.lay_out(*trace) for trace in traces]
+    seen = sum(
+        (len(tree.trunk) ** 2 - tree.shared**2) / 2 + sum(branch.tokens * branch.at for branch in tree.branches)
+        for layout in layouts
+        for tree in layout.trees.values()
+    )
+    return float(
+        config.num_hidden_layers * (2 * weights * sum(each.tokens for each in layouts) + 4 * heads * width * seen)
+    )
+
+
+def as_work(planner: Planner, traces: Traces) -> dict[str, Any]:
+    trees = [tree for trace in traces for tree in planner.lay_out(*trace).trees.values()]
+    prompts = [prompt for tree in trees for branch in tree.branches for prompt in tree.prompts(branch)]
+    return {"traces": traces, "prompts": prompts, "labels": [planner.labels.yes, planner.labels.no]}
+
+
+def report(name: str, work: dict[str, Any], runs: dict[str, list[Measured]], ideal_seconds: float) -> None:
+    steps = sum(len(steps) for _, steps in work["traces"])
+    print(f"\n{name}: {len(work['traces'])} traces, {steps} steps")
+    print("| contender | median s (range) | over casekit | tokens | peak GB | of product rate | largest difference |")
+    print("|---|---|---|---|---|---|---|")
+    ours = statistics.median(run.seconds for run in runs["casekit"])
+    reference = runs[SEPARATE][0].probabilities
+    for contender, measured in runs.items():
+        times, last = [run.seconds for run in measured], measured[-1]
+        seconds, tokens, spread = statistics.median(times), last.tokens, f"{min(times):.1f} to {max(times):.1f}"
+        if contender == SEPARATE:
+            tokens = sum(map(len, work["prompts"]))
+            seconds, spread = seconds * tokens / last.tokens, f"scaled from {last.tokens:,} tokens"
+        differences = [abs(one - other) for one, other in zip(last.probabilities, reference, strict=False)]
+        share = "-" if contender == PLAIN else f"{ideal_seconds / seconds:.0%}"
+        cells = [
+            f"{seconds:.1f} ({spread})",
+            f"{seconds / ours:.2f}",
+            f"{tokens:,}",
+            f"{last.peak_bytes / 1e9:.1f}",
+            share,
+        ]
+        print(f"| {' | '.join([contender, *cells, f'{max(differences):.1e}' if differences else '-'])} |", flush=True)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    scratch = Path(tempfile.mkdtemp(prefix="casekit-speed-"))
+    workloads = real_traces(arguments.data) if arguments.data else made_up_traces()
+    model = str(scratch) if arguments.shape else arguments.model
+    if arguments.shape:
+        texts = ("".join(steps) for traces in workloads.values() for _, steps in traces)
+        save_shape(scratch, arguments.shape, arguments.layers, texts)
+    checkpoint = Checkpoint(model)
+    planner = Planner(checkpoint.chat, [ASPECTS["relevance"], ASPECTS["coherence"]], checkpoint.context(None))
+    rate = product_rate(arguments.dtype)
+    print(f"{arguments.shape or model}, {arguments.dtype}, {choose_device('auto')}, {torch.get_num_threads()} threads")
+    print(f"Matrix products reach {rate / 1e9:,.0f} GFLOP/s")
+
+    entries: dict[str, tuple[str, str, dict[str, Any]]] = {"casekit": (sys.executable, "contenders.py", {})}
+    for options in (arguments.vllm_options or [{}]) if arguments.vllm else ():
+        entries[f"vLLM {json.dumps(options) if options else ''}".strip()] = (arguments.vllm, "peer_vllm.py", options)
+    entries[PLAIN] = (sys.executable, "contenders.py", {"trunk_only": True})
+    entries[SEPARATE] = (sys.executable, "contenders.py", {"method": "separate"})
+    if arguments.int8:
+        entries["casekit, int8"] = (sys.executable, "contenders.py", {"quantization": "int8"})
+
+    with (scratch / "log.txt").open("w") as log:
+        contenders = {}
+        for name, (python, script, options) in entries.items():
+            shared = {"model": model, "dtype": arguments.dtype, "random_weights": bool(arguments.shape)}
+            contenders[name] = Contender(python, script, log, **shared, options=options)
+            contenders[name].run(as_work(planner, [("What is 1 + 1?", ["This warms up.", "So does this."])]))
+        for name in [arguments.only] if arguments.only else workloads:
+            traces = take(workloads[name], planner, arguments.tokens)
+            work, subset = as_work(planner, traces), as_work(planner, [(traces[0][0], traces[0][1][:SUBSET_STEPS])])
+            runs: dict[str, list[Measured]] = {contender: [] for contender in contenders}
+            for repeat in range(arguments.repeats):
+                for contender, process in contenders.items():
+                    if contender != SEPARATE or not repeat:
+                        runs[contender].append(process.run(subset if contender == SEPARATE else work))
+            report(name, work, runs, needed_operations(checkpoint.config, planner, traces) / rate)
+        for process in contenders.values():
+            process.close()
+
+
+if __name__ == "__main__":
+    main()
