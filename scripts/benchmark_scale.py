@@ -94,7 +94,7 @@ def time_store(folder: Path, rows: int, steps: int) -> dict[str, Any]:
         keys = [content_key(str(number), []) for number in range(first, min(rows, first + 2048))]
         bounds = np.arange(len(keys) + 1, dtype=np.int32) * steps
         scores = {aspect: pa.ListArray.from_arrays(bounds, draw.random(bounds[-1])) for aspect in ASPECTS}
-        notes = dict.fromkeys(["windowed", "failures"], [[]] * len(keys))
+        notes: dict[str, Any] = dict.fromkeys(["windowed", "failures"], [[]] * len(keys))
         write_table(folder / f"{first:020d}.parquet", pa.table({"key": keys, **scores, **notes}))
     store, opening = timed(lambda: ScoreStore(folder, ASPECTS, {}))
     wanted = [content_key(str(number), []) for number in draw.integers(rows, size=LOOKUPS)]

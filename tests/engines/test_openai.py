@@ -268,9 +268,10 @@ def test_probabilities_that_may_not_be_raw_are_warned_of(server, caplog):
         ({"engine": "openai", "base_url": f"http://me:{KEY}@127.0.0.1:1/v1"}, "OPENAI_API_KEY"),
         ({"engine": "vllm", "engine_args": {"hf_token": KEY}}, "HF_TOKEN"),
         ({"engine": "openai"}, "Set `base_url`"),
+        ({"engine": "openai", "model": "casekit-mini"}, "engine=transformers"),
     ],
 )
 def test_keys_that_would_be_ignored_or_would_leak_are_refused(server, keys, message):
     with pytest.raises(CasekitError, match=message) as raised:
-        _ = Judge("served", **keys).method
+        _ = Judge(**{"model": "served", **keys}).method
     assert KEY not in str(raised.value)

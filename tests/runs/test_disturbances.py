@@ -15,6 +15,7 @@ import pytest
 
 from casekit.cli import main
 from casekit.judge import store as store_module
+from casekit.judge.scores import StepScores, Verdict
 from casekit.runs import files
 from tests.support import disturbed
 from tests.support.curating import assert_same_dataset, verdicts, words_for, write_pool
@@ -51,6 +52,20 @@ def calm(tiny_model, tmp_path_factory):
     assert status(words(folder / "out"), folder / "log") == 0
     assert sum(batches(folder / "log")) == STEPS
     return SimpleNamespace(out=folder / "out", words=words, calls=int((folder / "log.calls").read_text()))
+
+
+def test_each_batch_is_on_disk_at_once_and_the_small_files_then_become_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(store_module, "_WORK_PER_WRITE", 0)
+    store = store_module.ScoreStore(tmp_path, ["relevance"], {})
+    for count, key in enumerate("abc", 1):
+        scores = StepScores(["relevance"], 1)
+        scores.record(0, Verdict((0.5,)))
+        store.put(store_module.Scored(key, key, "Q?", ["Step."], scores))
+        store.flush_if_due()
+        assert len(list(store_module.ScoreStore.open(tmp_path))) == count
+    store.flush()
+    [file] = tmp_path.glob("*.parquet")
+    assert pq.read_table(file)["key"].to_pylist() == [row.key for row in store] == ["a", "b", "c"]
 
 
 def test_bad_rows_are_set_aside_with_their_reasons(calm):
@@ -106,7 +121,7 @@ def test_a_full_disk_is_explained_and_what_was_stored_stays(calm, tmp_path, monk
 
     with monkeypatch.context() as patch:
         patch.setattr(files, "_scratch_beside", scratch_beside)
-        patch.setattr(store_module.ScoreStore, "flush_if_due", store_module.ScoreStore.flush)
+        patch.setattr(store_module, "_WORK_PER_WRITE", 0)
         with pytest.raises(SystemExit, match="2"):
             main(calm.words(out))
     assert "No space left on device" in capsys.readouterr().err
@@ -119,7 +134,7 @@ def test_a_full_disk_is_explained_and_what_was_stored_stays(calm, tmp_path, monk
 @pytest.mark.parametrize("damage", ["truncated", "emptied", "overwritten"])
 def test_a_damaged_score_file_is_healed_once(calm, tmp_path, monkeypatch, capsys, damage):
     out = tmp_path / "out"
-    monkeypatch.setattr(store_module.ScoreStore, "flush_if_due", store_module.ScoreStore.flush)
+    monkeypatch.setattr(store_module, "_FILE_ROWS", 8)
     score = ["score", *calm.words(out)[1:]]
     main(score)
     file = sorted(out.glob("scores/*/*.parquet"))[2]

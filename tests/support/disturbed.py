@@ -12,7 +12,7 @@ import casekit
 import casekit.pipeline
 from casekit.cli import main
 from casekit.engines.transformers.engine import TransformersEngine
-from casekit.judge.store import ScoreStore
+from casekit.judge import store
 
 _SOURCE = str(Path(casekit.__file__).parent)
 
@@ -38,7 +38,7 @@ def run(words, log, signal_number=None, moment=None):
     TransformersEngine.label_log_odds = noted
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if signal_number == signal.SIGKILL:
-        # A tiny model gets through the whole pool between two timed writes.
-        ScoreStore.flush_if_due = ScoreStore.flush
+        # A tiny model's batch, unlike a real one's, takes hardly longer than saving it.
+        store._WORK_PER_WRITE = 0
     main(words)
     log.with_suffix(".calls").write_text(str(calls))

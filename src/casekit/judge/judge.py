@@ -120,6 +120,10 @@ class Judge:
     def method(self) -> Method[Any]:
         settings = self.settings
         if folder := find_fitted(settings):
+            if settings.engine != "transformers":
+                raise CasekitError(
+                    f"{settings.model} is a fitted judge, which reads hidden states. Set judge.engine=transformers."
+                )
             return Fitted(folder, settings)
         engine, aspects = open_engine(settings.model, settings), settings.chosen_aspects
         match settings.method:

@@ -3,7 +3,7 @@
 import logging
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,9 @@ from casekit.runs.files import read_json, read_table, remove_leftovers, write_js
 logger = logging.getLogger(__name__)
 
 DESCRIPTION = "judge.json"
-_BATCH_ROWS = 2048
+_FILE_ROWS, _FILE_SECONDS = 2048, 60
+# Saving each batch takes at most a twentieth of the time, however slow the storage.
+_WORK_PER_WRITE = 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class ScoreStore:
         self._index = ScoreIndex(self.aspects)
         self._indexed: set[Path] = set()
         self._unwritten: dict[str, Scored] = {}
-        self._opened = self._written = time.monotonic()
+        self._unmerged: dict[str, Scored] = {}
+        self._small_files: list[Path] = []
+        self._merged_at, self._next_write = time.monotonic(), 0.0
         if folder:
             remove_leftovers(folder)
         self.refresh()
@@ -65,7 +69,7 @@ class ScoreStore:
     def put(self, row: Scored) -> None:
         """Known at once, and on disk after the next `flush`."""
         if self.folder:
-            self._unwritten[row.key] = row
+            self._unwritten[row.key] = self._unmerged[row.key] = row
         self.remember(row.key, row.scores)
 
     def remember(self, key: str, scores: StepScores) -> None:
@@ -75,33 +79,22 @@ class ScoreStore:
         self._index.add([key], np.array([0, len(table)]), table, notes)
 
     def flush_if_due(self) -> None:
-        """Every few seconds at first and every minute in a long run, which would otherwise leave 100,000 files."""
-        now = time.monotonic()
-        if len(self._unwritten) >= _BATCH_ROWS or now - self._written >= min(60, 1 + (now - self._opened) / 50):
+        """After each batch a small file, against a kill. Each minute they become one, or a day would leave 100,000."""
+        began = time.monotonic()
+        if len(self._unmerged) >= _FILE_ROWS or began - self._merged_at >= _FILE_SECONDS:
             self.flush()
+        elif self._unwritten and began >= self._next_write:
+            self._small_files.append(self._write(self._unwritten.values()))
+            self._next_write = began + _WORK_PER_WRITE * (time.monotonic() - began)
 
     def flush(self) -> None:
-        if not self.folder or not self._unwritten:
-            return
-        if not (self.folder / DESCRIPTION).exists():
-            write_json(self.folder / DESCRIPTION, {**self._description, "aspects": self.aspects})
-        rows = [
-            {
-                "key": row.key,
-                "id": row.id,
-                "question": row.question,
-                "steps": row.steps,
-                "windowed": row.scores.windowed,
-                "failures": _failures(row.scores),
-                **row.scores,
-            }
-            for row in self._unwritten.values()
-        ]
-        file = self.folder / f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet"
-        write_table(file, pa.Table.from_pylist(rows, self._schema))
-        self._indexed.add(file)
-        self._unwritten.clear()
-        self._written = time.monotonic()
+        if self._unmerged:
+            self._write(self._unmerged.values())
+            replaced, self._small_files, self._unmerged = self._small_files, [], {}
+            self._indexed.difference_update(replaced)
+            for file in replaced:
+                file.unlink(missing_ok=True)
+        self._merged_at, self._next_write = time.monotonic(), 0.0
 
     def __iter__(self) -> Iterator[Scored]:
         """Each trace on disk, once."""
@@ -125,6 +118,28 @@ class ScoreStore:
             }
         )
 
+    def _write(self, rows: Iterable[Scored]) -> Path:
+        assert self.folder
+        if not (self.folder / DESCRIPTION).exists():
+            write_json(self.folder / DESCRIPTION, {**self._description, "aspects": self.aspects})
+        records = [
+            {
+                "key": row.key,
+                "id": row.id,
+                "question": row.question,
+                "steps": row.steps,
+                "windowed": row.scores.windowed,
+                "failures": _failures(row.scores),
+                **row.scores,
+            }
+            for row in rows
+        ]
+        file = self.folder / f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet"
+        write_table(file, pa.Table.from_pylist(records, self._schema))
+        self._indexed.add(file)
+        self._unwritten.clear()
+        return file
+
     def _read(self, file: Path, columns: list[str]) -> pa.Table | None:
         try:
             return read_table(file, columns)
@@ -133,7 +148,7 @@ class ScoreStore:
                 f"{file} cannot be read. Ask its owner for access, or set another judge.store."
             ) from None
         except FileNotFoundError:
-            # Another process has just set it aside.
+            # Another process has just merged it into a later file, or set it aside.
             return None
         except (pa.ArrowInvalid, OSError) as error:
             # Arrow's own complaints carry no number. One that does is the disk's or the network's, not the file's.
