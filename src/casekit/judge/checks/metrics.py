@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 Flags = NDArray[np.bool_]
 Scores = NDArray[np.floating]
@@ -10,10 +9,11 @@ Scores = NDArray[np.floating]
 
 def auc(labels: Flags, scores: Scores) -> float | None:
     """The chance that a passing step outscores a failing one, with ties as half; None without both kinds."""
-    passing, failing = int(labels.sum()), int((~labels).sum())
-    if not passing or not failing:
+    passing, failing = np.sort(scores[labels]), scores[~labels]
+    if not len(passing) or not len(failing):
         return None
-    return float((rankdata(scores)[labels].sum() - passing * (passing + 1) / 2) / (passing * failing))
+    not_above = (passing.searchsorted(failing, "left") + passing.searchsorted(failing, "right")) / 2
+    return float(1 - not_above.mean() / len(passing))
 
 
 def macro_f1(labels: Flags, verdicts: Flags) -> float:

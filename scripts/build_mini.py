@@ -1,0 +1,102 @@
+"""Rebuilds casekit-mini, the fitted judge in the package, from public labels.
+
+    python scripts/build_mini.py LABELS_FOLDER
+
+docs/judges.md says where each file comes from.
+"""
+
+import argparse
+import random
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from casekit.judge.aspects import ASPECTS
+from casekit.judge.faults import planted_copies
+from casekit.judge.fitted import card
+from casekit.judge.fitted.fitting import fit_judge
+from casekit.judge.fitted.readme import model_card
+from casekit.judge.fitted.settings import FitSettings
+from casekit.judge.labels import LabelledTrace, read_labels
+from casekit.judge.settings import JudgeSettings
+from casekit.traces.settings import DataSettings
+
+BACKBONE = "HuggingFaceTB/SmolLM2-360M-Instruct"
+JUDGED = ["relevance", "coherence"]
+
+CREDITS_AND_LIMITS = """
+## Labels
+
+| set | labelled by | licence |
+|---|---|---|
+| MR-MATH redundant (Xia et al., ReasonEval), from PRM800K (Lightman et al.) | people | MIT |
+| ROSCOE's GSM8K, Cosmos QA and e-SNLI (Golovneva et al.), by way of JUDGE-BENCH | people | MIT |
+| PRMBench's redundancy and contradiction sets (Song et al.), 80 traces of each | GPT-4o | Apache-2.0 |
+| 150 solutions without errors from ProcessBench (Zheng et al.) and MR-GSM8K (Zeng et al.) | people | MIT |
+
+The last are the `planted` rows above: casekit put faults into them, and takes their own steps as relevant and
+coherent, which their raters were not asked. The backbone is Apache-2.0.
+
+## Limits
+
+- It has seen test questions of MATH-500 and GSM8K, so its scores on those benchmarks may flatter. `evaluate` warns.
+- It does not check arithmetic or facts, and has no `correctness` aspect.
+- Its labels are short English solutions. Long thinking, with its checks and second tries, is unlike all of them.
+- The figures are for heads fitted on four fifths of the questions; the heads here are fitted on all.
+"""
+
+
+def training_set(folder: Path) -> list[LabelledTrace]:
+    def read(name: str) -> list[LabelledTrace]:
+        return [
+            replace(trace, source=Path(name).stem) for trace in read_labels(DataSettings(path=str(folder / name)), [])
+        ]
+
+    def sound(name: str, count: int) -> list[LabelledTrace]:
+        """Solutions in which the raters found no error, taken to be relevant and coherent throughout."""
+        traces = [
+            trace for trace in read(name) if all(trace.labels["correctness"]) and len("".join(trace.steps)) < 2500
+        ]
+        return [
+            replace(trace, labels={aspect: [1.0] * len(trace.steps) for aspect in JUDGED})
+            for trace in random.Random(0).sample(traces, count)
+        ]
+
+    # The larger sets are sampled so that a rebuild takes half an hour on two cores.
+    hosts = [
+        *sound("processbench_math.json", 50),
+        *sound("processbench_olympiadbench.json", 40),
+        *sound("mr_gsm8k.json", 60),
+    ]
+    return [
+        *read("mr_math_redundant.jsonl"),
+        *read("roscoe_gsm8k.jsonl"),
+        *planted_copies(hosts, seed=0),
+        *read("roscoe_cosmos.jsonl"),
+        *read("roscoe_esnli.jsonl"),
+        *random.Random(0).sample(read("prmbench_redundancy.jsonl"), 80),
+        *random.Random(1).sample(read("prmbench_contradiction.jsonl"), 80),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("labels", type=Path)
+    parser.add_argument("--output", type=Path, default=Path("out/casekit-mini"), help="keeps the backbone's states")
+    arguments = parser.parse_args()
+    fitted = fit_judge(
+        training_set(arguments.labels),
+        [ASPECTS[name] for name in JUDGED],
+        JudgeSettings(model=BACKBONE, dtype="float32"),
+        FitSettings(),
+        arguments.output,
+        seen_benchmarks=["math500", "gsm8k"],
+    )
+    packaged = shutil.copytree(arguments.output / "judge", Path(card.__file__).with_name(card.MINI), dirs_exist_ok=True)
+    text = model_card(fitted, card.MINI) + CREDITS_AND_LIMITS
+    (packaged / "README.md").write_text(text, encoding="utf-8")
+    print(text)
+
+
+if __name__ == "__main__":
+    main()
