@@ -13,6 +13,7 @@ from casekit.judge.fitted.card import find_fitted
 from casekit.judge.methods.base import Method
 from casekit.judge.methods.best_of_n import BestOfN
 from casekit.judge.methods.fitted import Fitted
+from casekit.judge.methods.held_to_form import HeldToForm
 from casekit.judge.methods.next_token import OnePass, Separate
 from casekit.judge.methods.one_word import OneWord
 from casekit.judge.methods.reasoning import Reasoning
@@ -136,7 +137,7 @@ class Judge:
             case "reasoning":
                 return Reasoning(engine, aspects, settings)
             case "best_of_n":
-                return BestOfN(engine, aspects, settings)
+                return (HeldToForm if engine.can_prefill else BestOfN)(engine, aspects, settings)
 
     @cached_property
     def _schedule(self) -> Schedule:

@@ -57,11 +57,11 @@ class Planner:
         probes = [self._closing + prompts.probe(aspect) for aspect in aspects]
         # Where a label is several tokens, those that both share are read as part of the probe.
         answered = [[chat.encode(probe + label) for label in (prompts.YES, prompts.NO)] for probe in probes]
-        endings = [_common(pair) for pair in answered]
+        endings = [common_start(pair) for pair in answered]
         if any(len(tokens) == len(endings[0]) for tokens in answered[0]):
             raise CasekitError(f"The tokenizer of {chat.tokenizer.name_or_path} cannot tell Yes from No.")
         self.labels = Labels(*(tokens[len(endings[0])] for tokens in answered[0]))
-        stem = min(len(_common(endings)), min(map(len, endings)) - 1)
+        stem = min(len(common_start(endings)), min(map(len, endings)) - 1)
         self._leaves = tuple(tuple(ending[stem:]) for ending in endings)
         self._first_probe = probes[0] + prompts.YES
         self._beyond_stem = len(answered[0][0]) - stem
@@ -76,7 +76,9 @@ class Planner:
         """The reference: for each aspect, the whole prompt about the last of `steps`."""
         text = prompts.before_verdict(self.chat, prompts.step_message(self.rubric, question, steps, first))
         return [
-            _common([self.chat.encode(text + prompts.probe(aspect) + label) for label in (prompts.YES, prompts.NO)])
+            common_start(
+                [self.chat.encode(text + prompts.probe(aspect) + label) for label in (prompts.YES, prompts.NO)]
+            )
             for aspect in self.aspects
         ]
 
@@ -98,7 +100,7 @@ class Planner:
             for step in range(first, judged[-1] + 1):
                 if step >= judged[0]:
                     # A step's last tokens can differ when a separator follows them, so they belong to the stem.
-                    shared = len(_common([earlier[step], last[step]]))
+                    shared = len(common_start([earlier[step], last[step]]))
                     branches.append(Branch(len(trunk) + shared, tuple(last[step][shared:]), self._leaves, len(trunk)))
                 trunk += earlier[step]
             trees[judged[0]] = PromptTree(trunk[: branches[-1].at], branches, len(rubric))
@@ -137,7 +139,7 @@ class Planner:
         ]
 
 
-def _common(sequences: Sequence[list[int]]) -> list[int]:
+def common_start(sequences: Sequence[list[int]]) -> list[int]:
     """What all begin with."""
     first, last = min(sequences), max(sequences)
     return first[: next((index for index, token in enumerate(first) if token != last[index]), len(first))]

@@ -1,9 +1,14 @@
+import random
+
 import pytest
+from scipy.special import expit
 
 from casekit import Judge
 from casekit.engines.base import Failure, Generation
-from casekit.judge.methods.best_of_n import read_lines
+from casekit.engines.tree import Labels
+from casekit.judge.methods.best_of_n import BestOfN, read_lines
 from casekit.judge.methods.reasoning import read_verdict
+from casekit.judge.prompts import before_verdict
 
 STEPS = ["ALPHA comes first.", "BETA follows.", "GAMMA ends."]
 
@@ -68,8 +73,10 @@ def test_the_reasoning_judge_sees_no_later_step_and_counts_failures(tiny_model):
 
 def test_best_of_eight_sees_the_whole_trace_and_votes_on_each_step(tiny_model):
     judge = Judge(tiny_model(), method="best_of_n", aspects="relevance")
+    judge.method = BestOfN(judge.method.engine, judge.method.aspects, judge.settings)
     asked = answering(
-        judge, lambda _, index: " Yes\nStep 2: No" if index < 3 else " No\nStep 2: Yes" if index < 4 else "?"
+        judge,
+        lambda _, index: "Step 1: Yes\nStep 2: No" if index < 3 else "Step 1: No\nStep 2: Yes" if index < 4 else "?",
     )
     scores = judge.score("Why?", STEPS)
     assert (scores["relevance"], list(scores.failed)) == ([0.75, 0.25, None], [2])
@@ -78,13 +85,30 @@ def test_best_of_eight_sees_the_whole_trace_and_votes_on_each_step(tiny_model):
 
 
 def test_lines_are_matched_to_steps_by_their_numbers():
-    lines = read_lines(reply("- **Step 3**: no\n1. Yes, it is\nStep 2: Note that\nStep 9: Yes"), "", 3)
+    lines = read_lines(reply("- **Step 3**: no\n1. Yes, it is\nStep 2: Note that\nStep 9: Yes"), 3)
     assert (lines[0], type(lines[1]), lines[2]) == (True, Failure, False)
 
 
-@pytest.mark.parametrize("method", ["reasoning", "best_of_n"])
-def test_a_real_model_that_writes_noise_passes_and_fails_nothing(tiny_model, method):
-    scores = Judge(tiny_model(), method=method, max_tokens=6, samples=2).score("Why?", STEPS)
+@pytest.mark.parametrize("temperature", [0, 1.5])
+def test_lists_held_to_form_are_those_of_sampling_a_line_at_a_time(tiny_model, temperature):
+    method = Judge(tiny_model(), method="best_of_n", aspects="relevance", temperature=temperature).method
+    [message] = method.prepare("Why?", STEPS * 2).messages
+    chat, expected = method.engine.chat, []
+    labels = Labels(*(chat.encode(label)[0] for label in (" Yes", " No")))
+    for sample in method.sampled(message, 0):
+        text, draw, votes = before_verdict(chat, message), random.Random(sample.seed), []
+        for number in range(1, 7):
+            text += f"Step {number}:"
+            [odds] = method.engine.prompt_log_odds([chat.encode(text)], labels)
+            votes.append(draw.random() < expit(odds / temperature) if temperature else odds > 0)
+            text += " Yes\n" if votes[-1] else " No\n"
+        expected.append(votes)
+    assert method.vote([(message, 6)]) == [expected]
+    assert len({tuple(votes) for votes in expected}) == 1 if not temperature else len(set(map(tuple, expected))) > 2
+
+
+def test_a_real_model_that_writes_noise_passes_and_fails_nothing(tiny_model):
+    scores = Judge(tiny_model(), method="reasoning", max_tokens=6, samples=2).score("Why?", STEPS)
     assert scores.unjudged == list(scores.failed) == [0, 1, 2]
 
 

@@ -102,6 +102,8 @@ class OnePass:
     def _rubric_cache(self, tokens: list[int]) -> KeyValues:
         if tokens != self._rubric[0]:
             reading = _Reading(self.decoder.allocate(len(tokens)), 0)
-            deque(self._forward([(0, Block.of(tokens, 0, len(tokens), []), reading)], verdicts_only=True), maxlen=0)
+            for start in range(0, len(tokens), self.block_rows[1]):
+                block = Block.of(tokens, start, min(len(tokens), start + self.block_rows[1]), [])
+                deque(self._forward([(0, block, reading)], verdicts_only=True), maxlen=0)
             self._rubric = (tokens, reading.cache)
         return self._rubric[1]

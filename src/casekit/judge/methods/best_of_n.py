@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from casekit.engines.base import Failure, Generation, Prompt
+from casekit.engines.base import Failure, Generation
 from casekit.judge import prompts
 from casekit.judge.aspects import Aspect
 from casekit.judge.methods.base import verdict_of
@@ -15,21 +15,25 @@ from casekit.traces.delimiters import split_response
 from casekit.traces.tokens import Message
 
 _LINE = re.compile(r"^[^\w\n]*(?:step\s*)?(\d+)[^\w\n]+(yes|no)\b(?!\W{0,6}(?:or\b|/))", re.IGNORECASE | re.MULTILINE)
-_TOKENS_A_LINE = 10
+TOKENS_A_LINE = 10
+
+
+Votes = list[bool | Failure]
+"""One judgement of each step."""
 
 
 @dataclass(frozen=True)
 class Whole:
     steps: int
-    prompts: list[list[Prompt]]
-    """The samples of each aspect; none where the trace does not fit."""
+    messages: list[list[Message]]
+    """For each aspect; none where the trace does not fit."""
     tokens: int
 
 
-def read_lines(reply: Generation | Failure, prefill: str, steps: int) -> list[bool | Failure]:
+def read_lines(reply: Generation | Failure, steps: int) -> Votes:
     if isinstance(reply, Failure):
         return [reply] * steps
-    lines = _LINE.findall(split_response(prefill + reply.text).attempt)
+    lines = _LINE.findall(split_response(reply.text).attempt)
     found = {int(number): word.lower() == "yes" for number, word in reversed(lines)}
     return [found.get(number, Failure("no reply has a verdict for this step")) for number in range(1, steps + 1)]
 
@@ -47,45 +51,45 @@ def _message(question: str, steps: Sequence[str], aspect: Aspect) -> list[Messag
 
 
 class BestOfN(Written[Whole]):
+    """The judge writes its list of verdicts freely, as it must on a chat server."""
+
     stepwise = False
     default_samples = 8
 
     @property
     def identity(self) -> dict[str, Any]:
-        sample = [_message("Q", ["A", "B"], aspect) for aspect in self.aspects]
-        return {**super().identity, "prompts": sample, "prefill": self._prefill}
+        return {**super().identity, "prompts": [_message("Q", ["A", "B"], aspect) for aspect in self.aspects]}
 
-    @property
-    def _prefill(self) -> str:
-        """Starting the list keeps a small judge to the form."""
-        return "Step 1:" if self.engine.can_prefill else ""
+    def reply_tokens(self, steps: int) -> int:
+        return TOKENS_A_LINE * steps + self.settings.max_tokens
 
     def prepare(self, question: str, steps: Sequence[str]) -> Whole:
         messages = [_message(question, steps, aspect) for aspect in self.aspects]
-        listed = _TOKENS_A_LINE * len(steps)
-        reply = listed if self._prefill else listed + self.settings.max_tokens
-        length = TEMPLATE_TOKENS + max(self.engine.count_tokens(message[0]["content"]) for message in messages) + reply
-        if length > self.engine.context:
+        prompt = TEMPLATE_TOKENS + max(self.engine.count_tokens(message[0]["content"]) for message in messages)
+        if (length := prompt + self.reply_tokens(len(steps))) > self.engine.context:
             return Whole(len(steps), [], 0)
-        groups = [self.sampled(message, reply, prefill=self._prefill, thinking=False) for message in messages]
-        return Whole(len(steps), groups, length * len(groups) * self.samples)
+        return Whole(len(steps), messages, length * len(messages) * self.samples)
 
     def tokens(self, trace: Whole) -> int:
         return trace.tokens
 
     def judge(self, requests: Sequence[tuple[Whole, int, int]]) -> list[list[Verdict]]:
-        replies = iter(self.write([group for trace, _, _ in requests for group in trace.prompts]))
+        judgements = iter(self.vote([(message, trace.steps) for trace, _, _ in requests for message in trace.messages]))
+        unfit: Votes = [Failure("the whole trace is longer than the judge's context")]
         verdicts = []
         for trace, start, stop in requests:
-            if not trace.prompts:
-                failure = Failure("the whole trace is longer than the judge's context")
-                verdicts.append([verdict_of([failure] * len(self.aspects), False)] * (stop - start))
-                continue
-            votes = [[read_lines(reply, self._prefill, trace.steps) for reply in next(replies)] for _ in self.aspects]
-            verdicts.append(
-                [
-                    verdict_of([share_of_yes([sample[step] for sample in samples]) for samples in votes], False)
-                    for step in range(start, stop)
-                ]
+            aspects = [next(judgements) if trace.messages else [unfit * trace.steps] for _ in self.aspects]
+            shares = (
+                [share_of_yes([votes[step] for votes in samples]) for samples in aspects] for step in range(start, stop)
             )
+            verdicts.append([verdict_of(each, windowed=False) for each in shares])
         return verdicts
+
+    def vote(self, asked: Sequence[tuple[list[Message], int]]) -> list[list[Votes]]:
+        """For each (conversation, steps), every sample's judgement."""
+        replies = self.write(
+            [self.sampled(message, self.reply_tokens(steps), thinking=False) for message, steps in asked]
+        )
+        return [
+            [read_lines(reply, steps) for reply in samples] for samples, (_, steps) in zip(replies, asked, strict=True)
+        ]
