@@ -20,6 +20,7 @@ def read(tmp_path, row, name="labels.jsonl", aspects=()):
             {"relevance": [1, 0, None], "coherence": [1, 0, 1]},
         ),
         ({"coherence": [[1, 1, 0], [0, None, 0], [1, 0, None]]}, {"coherence": [1, 0, None]}),
+        ({"relevance": [1.0, float("nan"), 0.0]}, {"relevance": [1, None, 0]}),
         ({"rating": [1, 0, 1]}, {"relevance": [1, 0, 1]}),
         ({"label": 1}, {"correctness": [1, 0, None]}),
         ({"label": 0}, {"correctness": [0, None, None]}),

@@ -17,7 +17,8 @@ logger = logging.getLogger(__name__)
 Label = float | None
 """1 passes and 0 fails; a judge's probability lies between. None is unlabelled."""
 
-_LABELS = {"1": 1.0, "1.0": 1.0, "true": 1.0, "0": 0.0, "0.0": 0.0, "false": 0.0}
+# NaN is how pandas writes a missing number.
+_LABELS: dict[str, Label] = {"nan": None, "1": 1.0, "1.0": 1.0, "true": 1.0, "0": 0.0, "0.0": 0.0, "false": 0.0}
 
 
 @dataclass(frozen=True)

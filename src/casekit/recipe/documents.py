@@ -28,7 +28,7 @@ def read_document(path: Path, extended_by: tuple[Path, ...] = ()) -> Document:
     if path.resolve() in extended_by:
         raise CasekitError(f"{path} extends itself, by way of {extended_by[-1]}. Remove one `extends`.")
     try:
-        document = yaml().load(path.read_bytes()) or {}
+        document = yaml().load(path.read_bytes())
     except OSError as error:
         raise CasekitError(f"Cannot read the recipe {path}: {error.strerror}. `casekit init` writes one.") from None
     except YAMLError as error:
