@@ -32,7 +32,8 @@ CREDITS_AND_LIMITS = """
 | MR-MATH redundant (Xia et al., ReasonEval), from PRM800K (Lightman et al.) | people | MIT |
 | ROSCOE's GSM8K, Cosmos QA and e-SNLI (Golovneva et al.), by way of JUDGE-BENCH | people | MIT |
 | PRMBench's redundancy and contradiction sets (Song et al.), 80 traces of each | GPT-4o | Apache-2.0 |
-| 150 solutions without errors from ProcessBench (Zheng et al.) and MR-GSM8K (Zeng et al.) | people | MIT |
+| 400 solutions of MR-GSM8K (Zeng et al.), whose first wrong step we count as incoherent | people | MIT |
+| 150 solutions without errors from ProcessBench (Zheng et al.) and MR-GSM8K | people | MIT |
 
 The last are the `planted` rows above: casekit put faults into them, and takes their own steps as relevant and
 coherent, which their raters were not asked. The backbone is Apache-2.0.
@@ -62,6 +63,15 @@ def training_set(folder: Path) -> list[LabelledTrace]:
             for trace in random.Random(0).sample(traces, count)
         ]
 
+    def up_to_first_error(trace: LabelledTrace) -> LabelledTrace:
+        """In a word problem a first wrong step is mostly a fault of logic, and ROSCOE has only 82 of those."""
+        labels = [label for label in trace.labels["correctness"] if label is not None]
+        return replace(
+            trace, steps=trace.steps[: len(labels)], labels={"coherence": list(labels)}, first_error_only=False
+        )
+
+    word_problems = read("mr_gsm8k.json")
+    wrong, right = ([t for t in word_problems if t.solution_passes("correctness") is kind] for kind in (False, True))
     # The larger sets are sampled so that a rebuild takes half an hour on two cores.
     hosts = [
         *sound("processbench_math.json", 50),
@@ -71,11 +81,12 @@ def training_set(folder: Path) -> list[LabelledTrace]:
     return [
         *read("mr_math_redundant.jsonl"),
         *read("roscoe_gsm8k.jsonl"),
+        *map(up_to_first_error, [*random.Random(0).sample(wrong, 320), *random.Random(0).sample(right, 80)]),
         *planted_copies(hosts, seed=0),
         *read("roscoe_cosmos.jsonl"),
         *read("roscoe_esnli.jsonl"),
-        *random.Random(0).sample(read("prmbench_redundancy.jsonl"), 80),
-        *random.Random(1).sample(read("prmbench_contradiction.jsonl"), 80),
+        *(replace(trace, planted=True) for trace in random.Random(0).sample(read("prmbench_redundancy.jsonl"), 80)),
+        *(replace(trace, planted=True) for trace in random.Random(1).sample(read("prmbench_contradiction.jsonl"), 80)),
     ]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from casekit.runs.files import read_table, write_table
+from casekit.runs.files import read_if_sound, write_table
 
 Record = dict[str, Any]
 
@@ -26,8 +26,8 @@ class ReplyStore:
 
     def read(self, columns: Sequence[str]) -> dict[str, Record]:
         """The latest record under each key."""
-        tables = (read_table(file, ["key", *columns]) for file in sorted(self.folder.glob("*.parquet")))
-        return {record["key"]: record for table in tables for record in table.to_pylist()}
+        tables = (read_if_sound(file, ["key", *columns]) for file in sorted(self.folder.glob("*.parquet")))
+        return {record["key"]: record for table in tables if table for record in table.to_pylist()}
 
     @contextmanager
     def adding(self) -> Iterator[Callable[[Record], None]]:

@@ -1,10 +1,8 @@
 """Scores on disk: a folder for each judge, to which any number of processes add Parquet files."""
 
-import logging
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casekit.errors import CasekitError
 from casekit.judge.index import ScoreIndex
 from casekit.judge.scores import StepScores
-from casekit.runs.files import read_json, read_table, remove_leftovers, write_json, write_table
-
-logger = logging.getLogger(__name__)
+from casekit.runs.files import read_if_sound, read_json, remove_leftovers, write_json, write_table
 
 DESCRIPTION = "judge.json"
 _FILE_ROWS, _FILE_SECONDS = 2048, 60
@@ -59,7 +54,7 @@ class ScoreStore:
     def refresh(self) -> None:
         """Take in the files that other processes have added."""
         for file in sorted(set(self.folder.glob("[!.]*.parquet")) - self._indexed) if self.folder else ():
-            if table := self._read(file, ["key", "windowed", "failures", *self.aspects]):
+            if table := read_if_sound(file, ["key", "windowed", "failures", *self.aspects]):
                 self._add_to_index(table)
             self._indexed.add(file)
 
@@ -100,7 +95,7 @@ class ScoreStore:
         """Each trace on disk, once."""
         seen = set()
         for file in sorted(self._indexed):
-            table = self._read(file, ["key", "id", "question", "steps"])
+            table = read_if_sound(file, ["key", "id", "question", "steps"])
             for row in table.to_pylist() if table else ():
                 if row["key"] not in seen and (scores := self.get(row["key"])):
                     seen.add(row["key"])
@@ -139,25 +134,6 @@ class ScoreStore:
         self._indexed.add(file)
         self._unwritten.clear()
         return file
-
-    def _read(self, file: Path, columns: list[str]) -> pa.Table | None:
-        try:
-            return read_table(file, columns)
-        except PermissionError:
-            raise CasekitError(
-                f"{file} cannot be read. Ask its owner for access, or set another judge.store."
-            ) from None
-        except FileNotFoundError:
-            # Another process has just merged it into a later file, or set it aside.
-            return None
-        except (pa.ArrowInvalid, OSError) as error:
-            # Arrow's own complaints carry no number. One that does is the disk's or the network's, not the file's.
-            if getattr(error, "errno", None):
-                raise
-            logger.warning("%s is damaged and is set aside; its traces will be judged again. (%s)", file, error)
-            with suppress(OSError):
-                file.rename(file.with_suffix(".damaged"))
-            return None
 
     def _add_to_index(self, table: pa.Table) -> None:
         columns = [table[aspect].combine_chunks() for aspect in self.aspects]

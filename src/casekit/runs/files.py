@@ -2,6 +2,7 @@
 
 import glob
 import json
+import logging
 import os
 import shutil
 import time
@@ -16,6 +17,8 @@ import pyarrow.parquet as pq
 import xxhash
 
 from casekit.errors import CasekitError
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "casekit_format"
@@ -121,6 +124,25 @@ def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
     with pq.ParquetFile(path, page_checksum_verification=True) as file:
         _check_version((file.schema_arrow.metadata or {}).get(_VERSION_KEY.encode()), path)
         return file.read(columns, use_threads=False)
+
+
+def read_if_sound(path: Path, columns: list[str]) -> pa.Table | None:
+    """For a store's files, whose content can be made again: one that is damaged is set aside."""
+    try:
+        return read_table(path, columns)
+    except PermissionError:
+        raise CasekitError(f"{path} cannot be read. Ask its owner for access, or use another folder.") from None
+    except FileNotFoundError:
+        # Another process has just merged it into a later file, or set it aside.
+        return None
+    except (pa.ArrowInvalid, OSError) as error:
+        # Arrow's own complaints carry no number. One that does is the disk's or the network's, not the file's.
+        if getattr(error, "errno", None):
+            raise
+        logger.warning("%s is damaged and is set aside; what it held will be made again. (%s)", path, error)
+        with suppress(OSError):
+            path.rename(path.with_suffix(".damaged"))
+        return None
 
 
 def _check_version(version: int | bytes | None, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""A head: one linear function from a step's features to the log-odds that it passes."""
+"""An aspect's head: one or more linear tests of a step's features, all of which the step must pass."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -17,15 +17,14 @@ from casekit.judge.fitted.states import Array
 @dataclass(frozen=True)
 class Head:
     states: Array
+    """[test, view, layer, width]."""
     measures: Array
+    """[test, measure]."""
     bias: Array
 
-    def log_odds(self, features: Features) -> Array:
-        states = features.states.reshape(len(features.states), -1)
-        return states @ self.states.ravel() + features.measures @ self.measures + self.bias
-
     def predict(self, features: Features) -> Array:
-        return expit(self.log_odds(features).astype(float))
+        states = features.states.reshape(len(features.states), -1) @ self.states.reshape(len(self.bias), -1).T
+        return expit((states + features.measures @ self.measures.T + self.bias).astype(float)).prod(1)
 
 
 def save_heads(path: Path, heads: Mapping[str, Head]) -> None:

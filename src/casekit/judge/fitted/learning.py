@@ -3,22 +3,26 @@
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
-from scipy.special import expit
-from sklearn.decomposition import PCA
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from casekit.judge.checks.metrics import Flags, auc, best_threshold
+from casekit.judge.fitted.basis import Basis
 from casekit.judge.fitted.features import Features
 from casekit.judge.fitted.heads import Head
 from casekit.judge.fitted.states import Array
 
 # How freely the head may use the states, beside the measures.
-_STATE_SCALES = (0.0, 0.3, 1.0, 3.0, 10.0)
-_PLANTED_WEIGHTS = (0.3, 1.0)
+_STATE_SCALES = (0.0, 3.0, 10.0, 30.0)
+_STRENGTH = 0.03
+# How much a planted copy counts towards the test for real faults.
+_PLANTED_WEIGHTS = (0.0, 0.1, 1.0)
+# Log-odds added to the test for planted faults, which are rarer in users' traces than in the copies.
+_LENIENCIES = (0.0, 1.0, 2.0, 3.0, 4.0)
 _INNER_FOLDS = 4
-_MOST_ROWS_FOR_PCA = 8000
 
 
 @dataclass(frozen=True)
@@ -50,86 +54,92 @@ def folds_by_question(groups: Sequence[str], count: int) -> Iterator[Flags]:
     return (folds == fold for fold in range(min(count, len(ordered))))
 
 
-class _Basis:
-    """Standardised measures and the main components of each view's states. It sees no labels."""
+@dataclass(frozen=True)
+class _Test:
+    weights: Array
+    bias: float
+    held_out: Array
+    """Each step's log-odds from the fold that did not see it."""
 
-    def __init__(self, features: Features) -> None:
-        steps, views, *self.shape = features.states.shape
-        sample = features.states[:: -(-steps // _MOST_ROWS_FOR_PCA)]
-        size = min(max(16, min(steps // 40, 384)), len(sample) - 1, int(np.prod(self.shape)))
-        self.views = []
-        for view in range(views):
-            states = sample[:, view].reshape(len(sample), -1).astype(np.float32)
-            # A few channels are far larger than the rest, and would make up every component.
-            spread = states.std(0) + 1e-5
-            components = PCA(size, svd_solver="randomized", random_state=0).fit(states / spread).components_
-            self.views.append((states.mean(0), components / spread / np.sqrt(states.shape[1])))
-        self.mean, self.spread = features.measures.mean(0), features.measures.std(0) + 0.01
 
-    def states(self, features: Features) -> Array:
-        blocks = np.array_split(features.states, max(1, len(features.states) // 2000))
-        return np.vstack(
-            [
-                np.hstack(
-                    [
-                        (block[:, view].reshape(len(block), -1) - mean) @ axes.T
-                        for view, (mean, axes) in enumerate(self.views)
-                    ]
-                )
-                for block in blocks
-            ]
-        )
+class _Learner:
+    def __init__(self, examples: Examples) -> None:
+        self.examples, self.basis = examples, Basis(examples.features)
+        self.columns = self.basis.project(examples.features)
+        self.folds = list(folds_by_question(list(examples.groups), _INNER_FOLDS))
 
-    def measures(self, features: Features) -> Array:
-        return (features.measures - self.mean) / self.spread
+    def test(self, counts: Array, state_scale: float, by_source: bool) -> _Test:
+        """A logistic regression in which each step counts as much as `counts` says."""
+        examples, width = self.examples, self.columns.shape[1]
+        scales = np.where(np.arange(width) < examples.features.measures.shape[1], 1.0, state_scale)
+        # With an offset for each file, a head need not learn which topics come from a strict one.
+        offsets = 10.0 * (examples.sources[:, None] == np.unique(examples.sources if by_source else []))
+        design = np.hstack([self.columns * scales, offsets])
 
-    def head(self, measures: Array, states: Array, bias: float) -> Head:
-        """The same function, of the features as they come."""
-        parts = list(zip(np.split(states, len(self.views)), self.views, strict=True))
-        weights = np.stack([part @ axes for part, (_, axes) in parts])
-        shift = (
-            sum(view @ mean for view, (mean, _) in zip(weights, self.views, strict=True))
-            + (measures / self.spread) @ self.mean
-        )
-        return Head(weights.reshape(-1, *self.shape), measures / self.spread, np.array([bias - shift]))
+        def fitted(rows: Flags) -> tuple[Array, float]:
+            weights, bias = _logistic(design[rows], examples.labels[rows], counts[rows], _STRENGTH)
+            return weights[:width] * scales, bias
+
+        held_out = np.zeros(len(design))
+        for held in self.folds:
+            if (rows := ~held & (counts > 0)).any():
+                weights, bias = fitted(rows)
+                held_out[held] = self.columns[held] @ weights + (0 if by_source else bias)
+        weights, bias = fitted(counts > 0)
+        return _Test(weights, 0 if by_source else bias, held_out)
+
+    def real_faults(self) -> tuple[_Test, dict[str, float]]:
+        """Chosen and calibrated on real faults alone: planted ones are easier and commoner."""
+        planted = self.examples.planted
+        tried = {
+            (scale, weight): self.test(np.where(planted, weight, 1.0), scale, by_source=True)
+            for scale in _STATE_SCALES
+            for weight in (_PLANTED_WEIGHTS if planted.any() else (0.0,))
+        }
+        # With few failing steps the one best choice is mostly luck, so the best third are averaged.
+        ranked = sorted(tried, key=lambda each: -_mean_auc(self.examples, tried[each].held_out, ~planted))
+        best, choice = [tried[each] for each in ranked[: len(ranked) // 3]], ranked[0]
+        weights = np.mean([test.weights for test in best], axis=0)
+        test = _Test(weights, 0, np.mean([test.held_out for test in best], axis=0))
+        labels = self.examples.labels[~planted]
+        [slope], bias = _logistic(test.held_out[~planted, None], labels, np.ones(len(labels)), strength=100.0)
+        # With nothing to find, held-out scores run against the labels; turning them round would fit that artefact.
+        if slope < 0.01:
+            slope, bias = 0.01, logit(np.clip(labels.mean(), 1e-3, 1 - 1e-3))
+        calibrated = _Test(slope * test.weights, bias, slope * test.held_out + bias)
+        return calibrated, {"state_scale": choice[0], "planted_weight": choice[1]}
+
+    def planted_faults(self, real: _Test) -> tuple[_Test, dict[str, float]]:
+        """A test of its own, as an off-topic step is unlike a redundant one and no one direction finds both."""
+        examples = self.examples
+        counts = 1.0 * (examples.planted | examples.passes)
+        tried = {scale: self.test(counts, scale, by_source=False) for scale in _STATE_SCALES[1:]}
+
+        def merit(choice: tuple[float, float]) -> tuple[float, float]:
+            """First, not to spoil the ranking of real faults; then to find planted ones."""
+            together = expit(real.held_out) * expit(tried[choice[0]].held_out + choice[1])
+            return min(_mean_auc(examples, together, ~examples.planted), good_enough), _mean_auc(
+                examples, together, examples.planted
+            )
+
+        good_enough = _mean_auc(examples, real.held_out, ~examples.planted) - 0.003
+        scale, leniency = max(product(tried, _LENIENCIES), key=merit)
+        lenient = _Test(tried[scale].weights, tried[scale].bias + leniency, tried[scale].held_out + leniency)
+        return lenient, {"planted_state_scale": scale, "planted_leniency": leniency}
 
 
 def learn(examples: Examples) -> Learnt:
-    basis = _Basis(examples.features)
-    measures, states = basis.measures(examples.features), basis.states(examples.features)
-    # Each file gets an offset of its own, so that the head does not learn which topics come from a strict file.
-    offsets = 10.0 * (examples.sources[:, None] == np.unique(examples.sources))
-    width = measures.shape[1] + states.shape[1]
-    folds = list(folds_by_question(list(examples.groups), _INNER_FOLDS))
-
-    def direction(rows: Flags, scale: float, planted_weight: float) -> Array:
-        design = np.hstack([measures[rows], scale * states[rows], offsets[rows]])
-        weights = np.where(examples.planted[rows], planted_weight, 1.0)
-        found, _ = _logistic(design, examples.labels[rows], weights, strength=0.1)
-        return found[:width] * np.repeat([1.0, scale], [measures.shape[1], states.shape[1]])
-
-    def held_out_scores(choice: tuple[float, float]) -> Array:
-        scores = np.zeros(len(measures))
-        for held in folds:
-            scores[held] = np.hstack([measures[held], states[held]]) @ direction(~held, *choice)
-        return scores
-
-    planted_weights = _PLANTED_WEIGHTS if examples.planted.any() else (1.0,)
-    tried = {(scale, weight): held_out_scores((scale, weight)) for scale in _STATE_SCALES for weight in planted_weights}
-    choice = max(tried, key=lambda each: _mean_auc(examples, tried[each]))
-
-    # Calibrated on held-out scores of real faults, as planted ones are easier and commoner.
+    learner = _Learner(examples)
+    test, choices = learner.real_faults()
+    tests = [test]
+    if examples.planted.any():
+        test, more = learner.planted_faults(test)
+        tests, choices = [*tests, test], choices | more
     real = ~examples.planted
-    [slope], bias = _logistic(tried[choice][real, None], examples.labels[real], np.ones(real.sum()), strength=100.0)
-    # With nothing to find, held-out scores run against the labels; turning them round would fit that artefact.
-    if slope < 0.01:
-        slope, bias = 0.01, _logistic(np.zeros((real.sum(), 1)), examples.labels[real], np.ones(real.sum()), 1.0)[1]
-    passes = examples.passes[real]
-    mixed = passes.any() and not passes.all()
-    threshold = best_threshold(passes, expit(slope * tried[choice][real] + bias)) if mixed else 0.5
-    weights = slope * direction(np.ones(len(measures), dtype=bool), *choice)
-    head = basis.head(weights[: measures.shape[1]], weights[measures.shape[1] :], bias)
-    return Learnt(head, threshold, {"state_scale": choice[0], "planted_weight": choice[1]})
+    passes, held_out = examples.passes[real], expit([test.held_out[real] for test in tests]).prod(0)
+    threshold = best_threshold(passes, held_out) if passes.any() and not passes.all() else 0.5
+    head = learner.basis.head(np.stack([test.weights for test in tests]), np.array([test.bias for test in tests]))
+    return Learnt(head, threshold, choices)
 
 
 def _logistic(design: Array, labels: Array, weights: Array, strength: float) -> tuple[Array, float]:
@@ -146,11 +156,11 @@ def _logistic(design: Array, labels: Array, weights: Array, strength: float) -> 
     return model.coef_[0], float(model.intercept_[0])
 
 
-def _mean_auc(examples: Examples, scores: Array) -> float:
+def _mean_auc(examples: Examples, scores: Array, rows: Flags) -> float:
     """Over the files, weighted by the root of their failing steps. A teacher that fails none is split at its median."""
     found = []
-    for source in np.unique(examples.sources):
-        part = examples.sources == source
+    for source in np.unique(examples.sources[rows]):
+        part = rows & (examples.sources == source)
         for passes in (examples.passes[part], examples.labels[part] > np.median(examples.labels[part])):
             if (value := auc(passes, scores[part])) is not None:
                 found.append((value, np.sqrt(min(passes.sum(), (~passes).sum()))))
