@@ -1,0 +1,34 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from casekit import Judge
+from casekit.judge.fitted.readme import held_out_table
+
+QUESTION = "A baker makes 48 rolls and packs them in bags of 6. He sells each bag for $3. How much does he earn?"
+STEPS = ["The baker has 48 / 6 = 8 bags.", "Each bag sells for $3, so he earns 8 * 3 = $24.", "The answer is $24."]
+
+
+@pytest.fixture(scope="module")
+def mini():
+    return Judge("casekit-mini")
+
+
+def test_it_passes_a_sound_solution_and_fails_a_step_from_elsewhere(mini):
+    foreign = "The hypotenuse of the triangle is therefore 13 cm by the Pythagorean theorem."
+    sound, faulty = mini.score_many([(QUESTION, STEPS), (QUESTION, [STEPS[0], foreign])])
+    assert sound.passes({"relevance": mini.thresholds["relevance"]})
+    assert faulty["relevance"][1] < mini.thresholds["relevance"]
+    assert len(mini.method.engine._state_readers[16].decoder.layers) == 16
+
+
+def test_it_says_what_it_has_seen_and_its_card_has_its_figures(mini):
+    assert (mini.aspects, mini.seen_benchmarks) == (["relevance", "coherence"], ["math500", "gsm8k"])
+    assert held_out_table(mini.method.card) in (mini.method.folder / "README.md").read_text()
+
+
+def test_the_docs_quote_the_figures_of_the_judge_that_is_shipped(mini):
+    page = (Path(__file__).parents[3] / "docs/judges.md").read_text()
+    for aspect, source in (("relevance", "mr_math_redundant"), ("coherence", "roscoe_gsm8k")):
+        assert re.search(rf"\| {aspect} \|.*{mini.method.card.fitting['held_out'][aspect][source]['auc']:.3f}", page)
