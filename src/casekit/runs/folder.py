@@ -32,6 +32,11 @@ class Trial:
     def evaluation(self) -> Path:
         return self.folder / "eval"
 
+    @property
+    def held_out(self) -> Path:
+        """The model's loss on each held-out trace."""
+        return self.folder / "held_out.parquet"
+
 
 def claim(folder: Path, owned: tuple[str, ...]) -> None:
     """Mark a folder as ours, unless someone else's files there bear one of the names that we write."""
