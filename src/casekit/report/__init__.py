@@ -1,0 +1,1 @@
+"""What a run found, for people: the HTML report and the W&B dashboard."""
