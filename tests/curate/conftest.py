@@ -6,6 +6,7 @@ import pytest
 
 from casekit.curate.settings import CurateSettings
 from casekit.curate.stage import curate
+from casekit.runs.files import read_json
 from casekit.runs.folder import Trial
 from tests.support.scripted import scripted_pool
 
@@ -22,6 +23,7 @@ def curated(tmp_path_factory):
         kept = pq.read_table(dataset / "data").to_pylist()
         return SimpleNamespace(
             summary=summary,
+            record=read_json(dataset.parent / "curation.json"),
             rows=kept,
             ids=[row["id"] for row in kept],
             decisions=pq.read_table(dataset.parent / "decisions.parquet").to_pylist(),

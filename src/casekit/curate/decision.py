@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from casekit.curate.rule import Failing
+from casekit.curate.survey import Survey
 from casekit.judge.pool import Row
 from casekit.judge.scores import StepScores
 from casekit.traces.trace import BadRow
@@ -51,5 +52,5 @@ Decision = Keep | Drop | BadRow
 class Outcome:
     decisions: Iterable[Decision]
     """One for each row. It may be a generator, and is read once."""
-    judged: dict[str, Any] | None = None
-    """The statistics of the rows that were judged in full, which stand for the pool."""
+    judged: Survey | None = None
+    """Of the rows that were judged in full, which stand for the pool."""

@@ -16,6 +16,7 @@ Record = dict[str, Any]
 DECISIONS = pa.schema(
     {
         "id": pa.string(),
+        "key": pa.string(),
         "action": pa.string(),
         "step": pa.int32(),
         "reason": pa.string(),
@@ -91,7 +92,8 @@ def decision_records(decision: Decision) -> Iterator[Record]:
         yield {"id": decision.id, "action": "set_aside", "reason": decision.reason}
     elif isinstance(decision, Drop):
         cause = vars(decision.failing) if decision.failing else {}
-        yield {"id": decision.entry.id, "action": "drop_row", "reason": decision.reason, **cause}
+        row = {"id": decision.entry.id, "key": decision.entry.key}
+        yield {**row, "action": "drop_row", "reason": decision.reason, **cause}
     else:
         steps = decision.row.steps.all
         for action, found in (("prune", decision.pruned), ("mask", decision.masked), ("spare", decision.spared)):
@@ -99,6 +101,7 @@ def decision_records(decision: Decision) -> Iterator[Record]:
                 reason = f"fails {failing.aspect}" + (", but holds the final answer" if action == "spare" else "")
                 yield {
                     "id": decision.row.trace.id,
+                    "key": decision.row.key,
                     "action": f"{action}_step",
                     "reason": reason,
                     "text": steps[failing.step],

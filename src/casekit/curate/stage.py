@@ -12,7 +12,9 @@ from filelock import FileLock, Timeout
 
 from casekit.curate.card import dataset_card
 from casekit.curate.decision import Decision, Keep
+from casekit.curate.provenance import scores_of, source_of
 from casekit.curate.records import DECISIONS, DatasetRecords, decision_records
+from casekit.curate.rule import thresholds_of
 from casekit.curate.settings import CurateSettings
 from casekit.curate.strategies.table import STRATEGIES
 from casekit.curate.tally import Tally
@@ -39,7 +41,8 @@ def finished_curation(pool: Pool, settings: CurateSettings, trial: Trial) -> dic
     if not all(any(folder.glob(name)) for name in (_SUMMARY, "decisions.parquet", "dataset/data/*.parquet")):
         return None
     stored = read_json(folder / _SUMMARY)
-    if stored["fingerprint"] != _fingerprint(pool, settings, trial) or not stored["final"]:
+    # One from before `sampled` was recorded is made again, from the stored scores.
+    if stored["fingerprint"] != _fingerprint(pool, settings, trial) or not stored["final"] or "sampled" not in stored:
         return None
     return {"dataset": str(folder / "dataset"), **stored["summary"], "skipped": True}
 
@@ -62,6 +65,7 @@ def curate(pool: Pool, settings: CurateSettings, trial: Trial) -> dict[str, Any]
 def _curate(pool: Pool, settings: CurateSettings, trial: Trial, folder: Path) -> dict[str, Any]:
     strategy = STRATEGIES[settings.strategy]
     judge = pool.judge if strategy.judges else None
+    source = source_of(pool.source)
     outcome = strategy.decide(pool, settings, trial.seed)
     records = DatasetRecords(judge.aspects if judge else [], settings.strategy == "mask", pool.source.columns_schema)
     tally = Tally(judge.method.engine.count_tokens if judge else None)
@@ -73,7 +77,11 @@ def _curate(pool: Pool, settings: CurateSettings, trial: Trial, folder: Path) ->
     (folder / _SUMMARY).unlink(missing_ok=True)
     with whole_folder(folder / "dataset") as dataset:
         _write(progress("writing", "rows", len(pool), outcome.decisions), records, tally, dataset, folder)
-        summary = {"strategy": settings.strategy, **tally.summary(), "judged": outcome.judged}
+        summary = {
+            "strategy": settings.strategy,
+            **tally.summary(),
+            "judged": outcome.judged and outcome.judged.statistics,
+        }
         if summary["rows_set_aside"] == summary["rows_in"]:
             raise CasekitError(f"No row holds a usable trace. The first: {tally.first_bad_row}")
         card = dataset_card(trial.arm, _name_by_content(dataset), summary, made_by)
@@ -89,7 +97,16 @@ def _curate(pool: Pool, settings: CurateSettings, trial: Trial, folder: Path) ->
     final = not (judge and judge.met_failures)
     write_json(
         folder / _SUMMARY,
-        {"fingerprint": _fingerprint(pool, settings, trial), "final": final, "settings": made_by, "summary": summary},
+        {
+            "fingerprint": _fingerprint(pool, settings, trial),
+            "final": final,
+            "settings": made_by,
+            "source": source,
+            "scores": scores_of(judge, trial.run),
+            "thresholds": thresholds_of(settings, judge) if judge and settings.drop_fraction is None else None,
+            "sampled": outcome.judged.sampled if outcome.judged else [],
+            "summary": summary,
+        },
     )
     return {"dataset": str(folder / "dataset"), **summary, "skipped": False}
 

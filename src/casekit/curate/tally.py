@@ -1,6 +1,6 @@
 """The counts and lengths before and after curation."""
 
-import logging
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +8,10 @@ from typing import Any
 from casekit.curate.decision import Decision, Drop, Entry, Keep
 from casekit.traces.trace import BadRow
 
-logger = logging.getLogger(__name__)
-
 # Tokenising a whole pool would take longer than curating it, so this many rows give the tokens per character.
 _TOKENISED_ROWS = 200
+# The same in every run, so that arms can be overlaid. The bins at the ends also hold what lies beyond them.
+_EDGES = [round(10 ** (eighth / 8)) for eighth in range(8, 49)]
 
 
 class Tally:
@@ -20,6 +20,7 @@ class Tally:
         self.count_tokens = count_tokens
         self.counts: Counter[str] = Counter()
         self.first_bad_row = ""
+        self._before, self._after = [0] * (len(_EDGES) - 1), [0] * (len(_EDGES) - 1)
         self._characters: Counter[str] = Counter()
         self._sampled: Counter[str] = Counter()
         self._sampled_tokens: Counter[str] = Counter()
@@ -32,17 +33,20 @@ class Tally:
             return
         entry = decision.entry if isinstance(decision, Drop) else Entry.of(decision.row)
         self.counts.update(steps_in=entry.steps, characters_in=entry.characters)
+        self._before[_bin(entry.characters)] += 1
         if isinstance(decision, Keep):
             self._add_kept(decision, entry)
 
     def _add_kept(self, keep: Keep, entry: Entry) -> None:
         trace, steps = keep.row.trace, keep.row.steps.all
+        characters = entry.characters - sum(len(steps[failing.step]) for failing in keep.pruned)
+        self._after[_bin(characters)] += 1
         self.counts.update(
             rows_out=1,
             steps_out=entry.steps - len(keep.pruned),
             steps_masked=len(keep.masked),
             steps_without_verdict=len(keep.scores.unjudged) if keep.scores else 0,
-            characters_out=entry.characters - sum(len(steps[failing.step]) for failing in keep.pruned),
+            characters_out=characters,
         )
         if self.count_tokens is None or keep.scores is None:
             return
@@ -84,4 +88,14 @@ class Tally:
             "mean_characters_out": counts["characters_out"] / max(1, counts["rows_out"]),
             "share_of_trained_tokens_judged": judged / max(1, judged + unjudged),
             "share_of_tokens_pruned": removed / max(1, removed + judged + unjudged),
+            "funnel": [
+                {"stage": "in the source", "rows": counts["rows_in"]},
+                {"stage": "with a usable trace", "rows": usable},
+                {"stage": "in the set", "rows": counts["rows_out"]},
+            ],
+            "lengths": {"edges": _EDGES, "before": self._before, "after": self._after},
         }
+
+
+def _bin(characters: int) -> int:
+    return bisect_right(_EDGES, characters, 1, len(_EDGES) - 1) - 1

@@ -81,11 +81,14 @@ class Pool:
             rows = takewhile(lambda row: not sieve.outranked(row.index), rows)
         return self._judged_by(self.crew, rows, sieve) if self.crew else self._judged_here(rows, sieve)
 
+    def judged_fully(self, indices: Sequence[int]) -> Iterator[Judged]:
+        with closing(self.judged(indices)) as judged:
+            yield from progress("judging", "traces", len(indices), judged)
+
     def judge_fully(self, indices: Sequence[int], thresholds: Mapping[str, float]) -> Statistics:
         statistics = Statistics(thresholds)
-        with closing(self.judged(indices)) as judged:
-            for each in progress("judging", "traces", len(indices), judged):
-                statistics.add(each.scores)
+        for each in self.judged_fully(indices):
+            statistics.add(each.scores)
         statistics.warn()
         return statistics
 

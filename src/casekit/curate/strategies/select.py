@@ -11,6 +11,7 @@ from casekit.curate.rule import Rule, Threshold, thresholds_of
 from casekit.curate.settings import CurateSettings
 from casekit.curate.strategies.rows import decide, list_rows, shuffled
 from casekit.curate.strategies.steps import judge_everything
+from casekit.curate.survey import survey
 from casekit.judge.pool import Pool
 from casekit.judge.scores import StepScores
 from casekit.progress import progress
@@ -60,7 +61,7 @@ def select(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
     rule: Rule
     if settings.lazy and settings.drop_fraction is None:
         sample = sample_size(settings, len(order))
-        statistics = pool.judge_fully([entry.index for entry in order[:sample]], thresholds).summary()
+        statistics = survey(pool, [entry.index for entry in order[:sample]], thresholds, settings.seed)
         rule = Threshold(thresholds)
     else:
         rule, statistics = judge_everything(pool, settings)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from casekit.curate.decision import Decision, Keep, Outcome
 from casekit.curate.rule import LowestShare, Rule, Threshold, thresholds_of
 from casekit.curate.settings import CurateSettings
+from casekit.curate.survey import Survey, survey
 from casekit.judge.pool import Pool, Row
 from casekit.progress import progress
 from casekit.traces.trace import BadRow
@@ -24,9 +25,9 @@ def mask(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
     return _filter_steps(pool, settings, masking=True)
 
 
-def judge_everything(pool: Pool, settings: CurateSettings) -> tuple[Rule, dict[str, object]]:
+def judge_everything(pool: Pool, settings: CurateSettings) -> tuple[Rule, Survey]:
     thresholds = thresholds_of(settings, pool.judge)
-    statistics = pool.judge_fully(range(len(pool)), thresholds).summary()
+    statistics = survey(pool, range(len(pool)), thresholds, settings.seed)
     if settings.drop_fraction is None:
         return Threshold(thresholds), statistics
     rows = progress("ranking steps", "traces", len(pool), pool.read(range(len(pool))))
