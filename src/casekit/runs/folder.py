@@ -1,11 +1,13 @@
 """Where a run keeps what."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from casekit.errors import CasekitError
 
 _MARKER = ".casekit"
+"""Lists the names in its folder that casekit may overwrite, one a line."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,20 @@ class Trial:
 
 
 def claim(folder: Path, owned: tuple[str, ...]) -> None:
-    """Mark a folder as ours, unless someone else's files there bear one of the names that we write."""
+    """Take these names in the folder as ours to write, unless someone else's file or folder bears one."""
     if folder.exists() and not folder.is_dir():
         raise CasekitError(f"{folder} is a file, not a folder. Choose another output_dir.")
-    taken = [name for name in owned if (folder / name).exists()]
-    if taken and not (folder / _MARKER).exists():
+    # Before the marker is read: a command that runs beside this one lists a name first, and then writes to it.
+    present = [name for name in owned if os.path.lexists(folder / name)]
+    marker = folder / _MARKER
+    claimed = marker.read_text(encoding="utf-8").splitlines() if marker.exists() else []
+    if foreign := [name for name in present if name not in claimed]:
         raise CasekitError(
-            f"{folder} holds {taken[0]}, which casekit did not write and would overwrite. Choose another output_dir."
+            f"{folder} holds {foreign[0]}, which casekit did not write and would overwrite. "
+            "Move it, or choose another output_dir."
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARKER).touch()
+    if new := [name for name in owned if name not in claimed]:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Appended, so that two commands at once lose neither's names.
+        with marker.open("a", encoding="utf-8") as names:
+            names.write("".join(f"{name}\n" for name in new))
