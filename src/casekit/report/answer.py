@@ -1,0 +1,101 @@
+"""The answer to "did curation help?", in plain sentences."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from casekit.evaluate.measures import HELD_OUT_LOSS
+from casekit.report.contents import Arm, Curation
+
+Comparison = Mapping[str, Any]
+
+_BETTER = {"accuracy": 1, HELD_OUT_LOSS: -1}
+
+
+@dataclass(frozen=True)
+class Answer:
+    headline: str
+    tone: Literal["better", "worse", "level", "unknown"]
+    explanation: str
+    comparisons: Sequence[Comparison] = field(default_factory=list)
+    """Those that it rests on."""
+
+
+def answer(arms: Sequence[Arm], comparisons: Sequence[Comparison]) -> Answer:
+    """From accuracy and held-out loss alone: a judge's aspects would favour the data that a judge chose."""
+    by_name = {arm.name: arm for arm in arms}
+    # Each with the curated arm's lead over its control.
+    found = [
+        (each, side * each["value"] * sign)
+        for each in comparisons
+        if (sign := _BETTER.get(each["measure"]))
+        and (side := _curated_side(by_name[each["arm"]], by_name[each["against"]]))
+    ]
+    if not found:
+        return Answer("This run cannot say.", "unknown", _what_is_missing(arms, comparisons))
+    better = sum(each["differs"] and gain > 0 for each, gain in found)
+    worse = sum(each["differs"] and gain < 0 for each, gain in found)
+    rested_on = sorted((each for each, _ in found), key=lambda each: not each["differs"])
+    if not better and not worse:
+        explanation = "That does not show that curation has no effect, only that none was large enough for this run."
+        return Answer("No detectable difference.", "level", explanation, rested_on)
+
+    counts = {"did better": better, "did worse": worse, "showed no detectable difference": len(found) - better - worse}
+    clauses = [f"{what} in {count}" for what, count in counts.items() if count]
+    explanation = f"Of {len(found)} comparisons with a control, the curated set {_listed(clauses)}."
+    if len(found) == 1:
+        explanation = f"In the one comparison with a control, the curated set did {'better' if better else 'worse'}."
+    if better and worse:
+        return Answer("The evidence is mixed.", "level", explanation, rested_on)
+    # Such as a single seed, or one weak difference among many.
+    if all(each["warnings"] for each, _ in found if each["differs"]):
+        headline = "Perhaps." if better else "It may have done harm."
+        return Answer(headline, "level", f"{explanation} That is not yet firm: see the cautions below.", rested_on)
+    if worse:
+        return Answer("No: it did harm.", "worse", explanation, rested_on)
+    return Answer("Yes." if better == len(found) else "In part.", "better", explanation, rested_on)
+
+
+def what_was_done(curation: Curation) -> str:
+    """Follows the arm's name."""
+    summary = curation.summary
+    rows = f"{summary['rows_out']:,} of {summary['rows_in']:,} rows"
+    done = f"keeps all {summary['rows_in']:,} rows" if summary["rows_out"] == summary["rows_in"] else f"keeps {rows}"
+    if curation.changes_steps:
+        verb = "masks" if summary["steps_masked"] else "prunes"
+        return f"{done}, and {verb} {summary['share_of_tokens_pruned']:.1%} of their tokens"
+    if curation.changes_rows:
+        return f"{done}, on average {summary['mean_characters_out'] / summary['mean_characters_in']:.0%} as long"
+    return done
+
+
+def _curated_side(ours: Arm, theirs: Arm) -> int:
+    """1 where ours is the curated arm and theirs its control, -1 for the reverse, and 0 for any other pair."""
+    if ours.student is None or ours.student != theirs.student or ours.stale_seeds or theirs.stale_seeds:
+        return 0
+    return (_standing(ours) > _standing(theirs)) - (_standing(ours) < _standing(theirs))
+
+
+def _standing(arm: Arm) -> int:
+    """A judge's choice is tested against any other, and any other against chance or the data as it came."""
+    curation = arm.curation
+    if curation is None or arm.draws_for_each_seed:
+        return 0
+    return 2 if curation.judge else int(curation.changes_rows or curation.changes_steps)
+
+
+def _what_is_missing(arms: Sequence[Arm], comparisons: Sequence[Comparison]) -> str:
+    if not any(arm.curation for arm in arms):
+        return "No arm has a curated set." + (" The comparisons below are between models." if comparisons else "")
+    if not any(arm.training for arm in arms):
+        return "No model has been trained on the curated data."
+    if any(arm.stale_seeds for arm in arms):
+        return "Models were trained on another dataset than their arm has now."
+    return (
+        "That takes one student, trained on a curated set and on a control (strategy none or random), and both "
+        "evaluated. This run has no such pair of results."
+    )
+
+
+def _listed(clauses: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))

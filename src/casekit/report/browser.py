@@ -1,0 +1,82 @@
+"""The sample of traces that the page embeds, and the data that its script shows them from."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+from casekit.report.gated import Gate
+from casekit.report.maths import Formulas
+from casekit.report.rows import DROPPED, Ledger, Row, Step
+from casekit.report.stored import drawn
+
+_MOST_REASONS = 8
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """The embedded rows of one arm."""
+
+    name: str
+    rows: Sequence[Row]
+    totals: Mapping[str, int]
+    """The arm's rows, by outcome."""
+    thresholds: Mapping[str, float]
+
+    @property
+    def shown(self) -> Counter[str]:
+        return Counter(row.outcome for row in self.rows)
+
+
+def choose(ledger: Ledger, size: int, with_text: Collection[str]) -> list[str]:
+    """As many rows of each outcome and reason as of any other, at random within each, so that rare ones are seen.
+
+    Dropped rows whose content key is not in `with_text` have nothing to read, and get only the room that is left.
+    """
+    reasons = Counter(reason for outcome, reason in ledger.outcomes.values() if outcome == DROPPED)
+    common = dict(reasons.most_common(_MOST_REASONS))
+    readable: dict[object, list[str]] = {}
+    bare: dict[object, list[str]] = {}
+    for name in drawn(ledger.outcomes):
+        outcome, reason = ledger.outcomes[name]
+        groups = bare if outcome == DROPPED and not ledger.has_text(name, with_text) else readable
+        groups.setdefault((outcome, reason if reason in common else None), []).append(name)
+    in_turn = chain.from_iterable(chain(*zip_longest(*groups.values())) for groups in (readable, bare))
+    return list(islice((name for name in in_turn if name is not None), size))
+
+
+def page_data(shelves: Sequence[Shelf], gate: Gate) -> dict[str, Any]:
+    """Each text and each formula is held once, as the arms of one pool show the same rows."""
+    formulas = Formulas()
+    numbers: dict[str, int] = {}
+
+    def number(text: str | None) -> int | None:
+        return None if text is None else numbers.setdefault(text, len(numbers))
+
+    def step(each: Step, aspects: Sequence[str]) -> dict[str, Any]:
+        # Cut off, not rounded, so that a score just under its threshold is not shown as reaching it.
+        scores = [None if (score := each.scores.get(a)) is None else int(1000 * score + 1e-9) / 1000 for a in aspects]
+        optional = {
+            "scores": scores if each.scores else None,
+            "action": each.action,
+            "notes": each.notes,
+            "heading": each.heading,
+            "uncounted": not each.counted,
+        }
+        return {"text": number(each.text), **{key: value for key, value in optional.items() if value}}
+
+    def row(each: Row, aspects: Sequence[str]) -> dict[str, Any]:
+        plain = {"id": each.id, "outcome": each.outcome, "reason": each.reason}
+        if gate.bars(each):
+            return {**plain, "withheld": True, "steps": []}
+        texts = {key: number(getattr(each, key)) for key in ("question", "gold", "evidence")}
+        return {**plain, **texts, "steps": [step(one, aspects) for one in each.steps]}
+
+    arms = []
+    for shelf in shelves:
+        aspects = list(dict.fromkeys(a for each in shelf.rows for one in each.steps for a in one.scores))
+        rows = [row(each, aspects) for each in shelf.rows]
+        arms.append({"name": shelf.name, "aspects": aspects, "thresholds": shelf.thresholds, "rows": rows})
+    texts = [formulas.parts(text) for text in numbers]
+    return {"arms": arms, "texts": texts, "latex": formulas.sources, "mathml": formulas.trees}

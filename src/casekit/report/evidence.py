@@ -1,0 +1,105 @@
+"""The charts of training and evaluation."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from casekit.evaluate.measures import HELD_OUT_LOSS
+from casekit.report.charts import Axis, Plot, Range, Ranges, Series
+from casekit.report.contents import Arm
+
+Figures = Mapping[str, Any]
+Colours = Mapping[str, int]
+
+MOST_POINTS = 200
+
+
+def by_benchmark(summary: Figures) -> dict[str, dict[str, Figures]]:
+    """For each benchmark, the figures of each arm."""
+    found: dict[str, dict[str, Figures]] = {}
+    for arm, pooled in summary["arms"].items():
+        for name, figures in pooled["benchmarks"].items():
+            found.setdefault(name, {})[arm] = figures
+    return found
+
+
+def accuracy_charts(summary: Figures, colours: Colours) -> list[Ranges]:
+    """On one scale, so that a bar's length means the same in each."""
+    rows = {
+        f"{name}, {max(figures['questions'] for figures in arms.values()):,} questions": [
+            Range.of(arm, colours[arm], figures["accuracy"], 100, dots=_seeds(figures["accuracy_by_seed"], 100))
+            for arm, figures in arms.items()
+        ]
+        for name, arms in by_benchmark(summary).items()
+    }
+    reach = [value for some in rows.values() for row in some for value in (row.value, row.high, *row.dots)]
+    axis = Axis.linear("accuracy", [0, *reach], "%")
+    return [Ranges(title, axis, some, ".1f", bars=True) for title, some in rows.items()]
+
+
+def held_out_chart(summary: Figures, colours: Colours) -> Ranges | None:
+    rows = [
+        Range.of(arm, colours[arm], loss, 1, dots=_seeds(loss["by_seed"], 1))
+        for arm, pooled in summary["arms"].items()
+        if (loss := pooled.get(HELD_OUT_LOSS))
+    ]
+    return Ranges.of("", "nats a token; lower is better", rows, ".3f") if rows else None
+
+
+def comparison_charts(comparisons: Sequence[Figures], colours: Colours) -> list[Ranges]:
+    """Of one pair of arms: a chart in points, and one in nats."""
+    shares = [each for each in comparisons if each["measure"] != HELD_OUT_LOSS]
+    losses = [each for each in comparisons if each["measure"] == HELD_OUT_LOSS]
+    charts = []
+    for some, unit, scale, style in (
+        (shares, "difference in points; right is better", 100, "+.1f"),
+        (losses, "difference in nats a token; left is better", 1, "+.3f"),
+    ):
+        rows = [
+            Range.of(measure_name(each), colours[each["arm"]], each, scale, solid=each["differs"])
+            for each in some
+            if each["value"] is not None
+        ]
+        charts += [Ranges.of("", unit, rows, style, within=[0])] if rows else []
+    return charts
+
+
+def measure_name(comparison: Figures) -> str:
+    if comparison["measure"] == HELD_OUT_LOSS:
+        return "held-out loss"
+    return f"{comparison['benchmark']} {comparison['measure'].replace('_', ' ')}"
+
+
+def frs_plots(summary: Figures, colours: Colours) -> list[Plot]:
+    plots = []
+    for name, arms in by_benchmark(summary).items():
+        series = []
+        for arm, figures in arms.items():
+            curve = figures.get("frs", {}).get("curve", {})
+            scores = [(int(kept), each["score"]) for kept, each in curve.items() if each["score"]["value"] is not None]
+            if len(scores) > 1:
+                band = [(x, score["low"]) for x, score in scores] + [(x, score["high"]) for x, score in scores[::-1]]
+                series.append(Series(arm, colours[arm], [(x, score["value"]) for x, score in scores], band, dots=True))
+        if series:
+            xs, ys = zip(*(point for each in series for point in each.band), strict=True)
+            plots.append(Plot(name, Axis.linear("most confident traces kept", xs, "%"), Axis.linear("FRS", ys), series))
+    return plots
+
+
+def training_plot(arms: Sequence[Arm]) -> Plot | None:
+    series = []
+    for arm in arms:
+        for record in arm.training.values():
+            logged = np.array([(each["step"], each["loss"]) for each in record["losses"]], dtype=float)
+            stretches = np.array_split(logged, min(len(logged), MOST_POINTS)) if len(logged) else []
+            points = [(float(stretch[:, 0].mean()), float(stretch[:, 1].mean())) for stretch in stretches]
+            series += [Series(arm.name, arm.place, points, dots=len(points) <= 20)] if points else []
+    if not series:
+        return None
+    steps, losses = zip(*(point for each in series for point in each.points), strict=True)
+    return Plot("", Axis.linear("step", [0, *steps], whole=True), Axis.linear("training loss", losses), series)
+
+
+def _seeds(by_seed: Mapping[str, float], scale: float) -> list[float]:
+    return [scale * value for value in by_seed.values()] if len(by_seed) > 1 else []

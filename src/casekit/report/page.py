@@ -1,0 +1,133 @@
+"""The report: one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from casekit.errors import CasekitError
+from casekit.evaluate.summary import summarise
+from casekit.judge.store import DESCRIPTION
+from casekit.report import evidence, wording
+from casekit.report.answer import answer, what_was_done
+from casekit.report.browser import page_data
+from casekit.report.contents import Arm, read_arms, short_name
+from casekit.report.gated import Gate
+from casekit.report.pools import ScoredPool, curated_pool, scored_pool
+from casekit.report.settings import ReportSettings
+from casekit.runs.files import whole_file
+from casekit.runs.folder import Trial
+
+
+def write_report(run: Path, trials: Sequence[Trial], settings: ReportSettings) -> dict[str, Any]:
+    """Of whatever is finished among `trials`, which are all of a recipe's arms and seeds."""
+    arms = read_arms(trials)
+    curated = [curated_pool(arm, arm.curation, settings.traces) for arm in arms if arm.curation]
+    scored = [] if curated else _scored_pools(run, settings.traces)
+    summary, problems = _summary(trials)
+    if not (curated or scored or summary["arms"] or any(arm.training or arm.results for arm in arms)):
+        raise CasekitError(
+            f"{run} holds no scores, curated set, model or results of {', '.join(arm.name for arm in arms)}. "
+            "Check output_dir, or run `casekit run` first."
+        )
+
+    shelves = [*(pool.shelf for pool in curated), *(pool.shelf for pool in scored)]
+    gate = Gate(arms, (pool.ledger for pool in curated))
+    gate.learn(row for shelf in shelves for row in shelf.rows)
+    found = answer(arms, summary["comparisons"])
+    page = _render(
+        name=run.resolve().name,
+        arms=arms,
+        answer=found,
+        problems=[*problems, *_unfinished(arms, summary)],
+        summary=summary,
+        curated=curated,
+        scored=scored,
+        shelves=[shelf for shelf in shelves if shelf.rows],
+        traces=page_data([shelf for shelf in shelves if shelf.rows], gate),
+        **_evidence(arms, summary),
+    )
+    path = run / "report.html"
+    with whole_file(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    return {"report": str(path), "answer": found.headline}
+
+
+def _scored_pools(run: Path, embedded: int) -> list[ScoredPool]:
+    stores = sorted(file.parent for file in run.glob(f"scores/*/{DESCRIPTION}"))
+    return [pool for store in stores if (pool := scored_pool(store, embedded))]
+
+
+def _summary(trials: Sequence[Trial]) -> tuple[dict[str, Any], list[str]]:
+    """Results that cannot be pooled, as half way through evaluating again, do not cost the rest of the report."""
+    try:
+        return summarise(trials), []
+    except CasekitError as error:
+        return {"arms": {}, "comparisons": [], "notes": []}, [f"No results are shown. {error}"]
+
+
+def _unfinished(arms: Sequence[Arm], summary: Mapping[str, Any]) -> list[str]:
+    found = []
+    for arm in arms:
+        if stale := arm.stale_seeds:
+            found.append(
+                f"{arm.name} was curated again after its training ({wording.seeds(stale)}), so its results are not "
+                "those of the set described here. Run `casekit run` again."
+            )
+        evaluated = summary["arms"].get(arm.name, {}).get("seeds", ())
+        if summary["arms"] and (waiting := [trial.seed for trial in arm.trials if trial.seed not in evaluated]):
+            found.append(f"{arm.name} has no results for {wording.seeds(waiting)}.")
+        if partly := [seed for seed, results in arm.results.items() if not results["complete"]]:
+            found.append(f"A judge failed on some responses of {arm.name} ({wording.seeds(partly)}).")
+        if arm.curation and not arm.curation.record["final"]:
+            found.append(f"The judge failed on some steps of {arm.name}, so curating again may change its set.")
+    return found
+
+
+def _evidence(arms: Sequence[Arm], summary: Mapping[str, Any]) -> dict[str, Any]:
+    colours = {arm.name: arm.place for arm in arms}
+    pairs: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
+    for comparison in summary["comparisons"]:
+        pairs.setdefault((comparison["arm"], comparison["against"]), []).append(comparison)
+    return {
+        "colours": colours,
+        "pairs": [(*pair, some, evidence.comparison_charts(some, colours)) for pair, some in pairs.items()],
+        "benchmarks": evidence.by_benchmark(summary),
+        "accuracy": evidence.accuracy_charts(summary, colours),
+        "held_out": evidence.held_out_chart(summary, colours),
+        "frs": evidence.frs_plots(summary, colours),
+        "training": evidence.training_plot(arms),
+        "most_points": evidence.MOST_POINTS,
+    }
+
+
+def _render(traces: Mapping[str, Any], **context: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {**wording.FILTERS, "short_name": short_name, "what_was_done": what_was_done}
+    style, script = (
+        files(__package__).joinpath("templates", name).read_text(encoding="utf-8") for name in ("page.css", "traces.js")
+    )
+    # With no `<` in it, no text can end the element that holds the data.
+    data = json.dumps(traces, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    policy = (
+        f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; img-src data:; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    template = environment.get_template("page.html")
+    return template.render(context, style=style, script=script, data=data, policy=policy, version=version("casekit"))
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

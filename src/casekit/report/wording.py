@@ -1,0 +1,40 @@
+"""How the page writes its figures."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from casekit.report.charts import minus
+
+
+def figure(value: float | None, style: str = ",.0f", scale: float = 1) -> str:
+    return "–" if value is None else minus(f"{scale * value:{style}}")
+
+
+def percent(share: float | None) -> str:
+    """A share that is not quite none or all is not rounded to it."""
+    if share is None:
+        return "–"
+    return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def seeds(numbers: Sequence[int]) -> str:
+    return f"seed{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
+
+
+def hue(colour: int | str) -> str:
+    """The style sheet's class."""
+    return f"arm-{colour % 8}" if isinstance(colour, int) else colour
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "figure": figure,
+    "percent": percent,
+    "counted": counted,
+    "hue": hue,
+    "indented": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+}
