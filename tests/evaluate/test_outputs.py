@@ -70,3 +70,38 @@ def test_a_bad_file_names_its_fault(run, outputs, rows, message):
 def test_real_thinking_that_never_closed_is_cut_off(run, real_data, name, unfinished):
     outcomes = run(outputs=str(real_data / "traces" / f"{name}_aime24.jsonl"))["outcomes"]
     assert (outcomes["cut_off"], outcomes["unparseable"]) == (unfinished, 0)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"response": "<think></think>"},
+        {"Response": float("nan")},
+        {"messages": [{"role": "user", "content": "Two?"}, {"role": "assistant", "content": None}]},
+    ],
+)
+def test_an_empty_response_of_any_shape_is_a_result(run, outputs, row):
+    assert run(outputs=outputs(row))["outcomes"]["unparseable"] == 1
+
+
+def test_a_spreadsheet_gives_the_same_results(run, tmp_path, trial):
+    lines = [
+        "Question;Response;Answer;Choices;Finish Reason;Token Logprobs",
+        "Where?;The answer is Rome.;b;['Oslo', 'Rome'];stop;[0, -1]",
+        "Two?;We have 2;2;;MAX_TOKENS;[0]",
+        "Three?;3;3;;;[0]",
+    ]
+    (tmp_path / "made.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    outcomes = run(outputs=str(tmp_path / "made.csv"))["outcomes"]
+    assert outcomes == {"right": 2, "wrong": 0, "cut_off": 1, "unparseable": 0}
+    assert sorted(read_table(samples_file(trial))["confidence"].to_pylist()) == pytest.approx([math.exp(-1), 1, 1])
+
+
+@pytest.mark.parametrize("gold", ["gt", "target"])
+def test_a_models_own_answer_is_not_taken_for_the_gold(run, outputs, gold):
+    assert run(outputs=outputs({"Response": 2, gold: 3}))["outcomes"]["wrong"] == 1
+
+
+def test_responses_under_two_names_are_not_counted_as_missing(run, outputs):
+    with pytest.raises(CasekitError, match="'response' in some rows and under 'output' in others"):
+        run(outputs=outputs({"response": "2"}, {"output": "2"}))

@@ -62,6 +62,8 @@ def test_a_planted_step_out_of_range_is_reported(tmp_path, caplog):
         ({"error_steps": [1]}, "which aspect"),
         ({}, "no labels"),
         ({"steps": "a b c", "label": 0}, "list of `steps`"),
+        ({"question": " ", "label": 0}, "need a `question`"),
+        ({"steps": ["a"] * 20_001, "label": 0}, "steps, and the limit"),
     ],
 )
 def test_a_bad_row_is_named_with_its_cause(tmp_path, row, message):
@@ -94,3 +96,33 @@ def test_the_public_sets(real_data, name, rows, aspect, failing, knows_answers):
     traces = read_labels(DataSettings(path=str(real_data / "labelled" / name)), [])
     assert (len(traces), sum(trace.labels[aspect].count(0) for trace in traces)) == (rows, failing)
     assert {trace.answer_correct is not None for trace in traces} == {knows_answers}
+
+
+def test_a_file_from_pandas_leaves_its_gaps_unlabelled(tmp_path):
+    gaps = dict.fromkeys(["coherence", "label", "answer_correct"], float("nan"))
+    trace = read(tmp_path, {"relevance": " [1.0, nan, 0.0]", **gaps})
+    assert (trace.labels, trace.answer_correct) == ({"relevance": [1, None, 0]}, None)
+
+
+@pytest.mark.parametrize("row", [{"Answer Correct": " True"}, {"model_output_answer_correctness": "Correct"}])
+def test_a_right_answer_is_one_in_any_case(tmp_path, row):
+    assert read(tmp_path, {"label": -1, **row}).answer_correct is True
+
+
+def test_a_glob_may_join_sets_of_different_forms(tmp_path):
+    write_rows(tmp_path / "a.jsonl", [BASE | {"relevance": [1, 1, 0]}])
+    write_rows(tmp_path / "b.jsonl", [{"Problem": "How?", "model_output_step_format": [["a", 1]], "Relevance": [1]}])
+    traces = read_labels(DataSettings(path=str(tmp_path / "*.jsonl")), [])
+    assert [(trace.question, trace.steps[0], trace.labels["relevance"]) for trace in traces] == [
+        ("Why?", "a", [1, 1, 0]),
+        ("How?", "a\n1", [1]),
+    ]
+
+
+def test_columns_may_be_named(tmp_path):
+    path = write_rows(tmp_path / "labels.jsonl", [{"Ask": "Why?", "steps": ["a"], "label": 0}])
+    assert read_labels(DataSettings(path=path, columns={"question": "Ask"}), [])[0].question == "Why?"
+    with pytest.raises(CasekitError, match=r"Ask, steps, label\. Name the right one with data\.columns\.question"):
+        read_labels(DataSettings(path=path), [])
+    with pytest.raises(CasekitError, match="no column 'Asks'"):
+        read_labels(DataSettings(path=path, columns={"question": "Asks"}), [])

@@ -1,4 +1,5 @@
 import csv
+import json
 from dataclasses import replace
 
 import pyarrow as pa
@@ -43,6 +44,9 @@ SHAPES = {
         "gold": "3",
     },
     "reasoning column": {"question": Q, "reasoning": T, "output": A, "answer": "3"},
+    "reasoning column with its tags": {"question": Q, "reasoning": f"<think>{T}</think>\n", "output": A, "gt": 3},
+    "reasoning twice": {"question": Q, "reasoning": T, "output": TAGGED, "answerKey": "3"},
+    "indented turns": {"prompt": json.dumps([USER], indent=2), "completion": TAGGED, "answer": "3"},
     "worked solution": {"problem": Q, "solution": TAGGED, "answer": "3"},
     "worked answer": {"question": Q, "answer": TAGGED, "solution": "3"},
     "known names that hold counts": {"question": Q, "response": TAGGED, "gold": 3, "attempt": 1, "steps": 4},
@@ -135,6 +139,7 @@ def test_the_file_decides_whether_text_without_tags_is_unfinished_thinking(jsonl
         ({"question": Q, "response": [A, A]}, "list of 2"),
         ({"question": Q, "response": {"text": A}}, "not text"),
         ({"question": Q, "response": A, "steps": ["Plan."]}, "not the response's text"),
+        ({"question": Q, "response": TAGGED, "reasoning": "The grader's."}, "another beside them"),
         ({"messages": [USER, ASSISTANT, USER, ASSISTANT]}, "one question and one response"),
         ({"messages": [USER, {"role": "tool", "content": "3"}]}, "'tool' turn"),
         ({"messages": [{**USER, "content": [{"type": "image_url"}]}, ASSISTANT]}, "image_url"),
@@ -151,6 +156,43 @@ def test_a_bad_row_is_set_aside_with_its_place_and_cause(jsonl, row, message):
         list(read_traces(path))
 
 
+def test_nan_is_a_missing_value_and_leaves_its_columns_type(jsonl):
+    gaps = dict.fromkeys(["steps", "system", "level"], float("nan"))
+    traces = source(jsonl([{"question": Q, "response": A, **gaps}, {"question": Q, "response": A, "level": [1]}]))
+    assert list(traces) == [
+        Trace("0", Q, "", A, columns={"level": None}),
+        Trace("1", Q, "", A, columns={"level": [1]}),
+    ]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+@pytest.mark.parametrize("other", ["Answer", "solution"])
+def test_joined_files_that_name_a_field_differently_are_refused(tmp_path, jsonl, suffix, other):
+    for file, gold in (("a", "answer"), ("b", other)):
+        jsonl(rows := [{"question": Q, "response": A, gold: "3"}], f"{file}.jsonl")
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / f"{file}.parquet")
+    with pytest.raises(CasekitError, match=f"the gold under 'answer' in some rows and under '{other}' in others"):
+        source(tmp_path / f"*.{suffix}")
+
+
+def test_how_the_columns_were_matched_is_said_once(jsonl, caplog):
+    caplog.set_level("INFO", "casekit")
+    source(jsonl([{"question": Q, "response": A}], "plain.jsonl"))
+    path = jsonl([{"Problem": Q, "response": f"{T}</think>{A}", "answer": "3", "level": 1}])
+    for _ in range(2):
+        source(path)
+    assert caplog.messages == [
+        f"Reading {path}: response, question from 'Problem', gold from 'answer'. Other columns: level. "
+        "A response without tags is read as thinking that never ended."
+    ]
+
+
+def test_a_path_may_start_at_home_and_hold_spaces(jsonl, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    jsonl([{"question": Q, "response": A}], "my 数据/a b.jsonl")
+    assert {only(f"~/my 数据{rest}").attempt for rest in ("", "/*.jsonl", "/a b.jsonl")} == {A}
+
+
 def test_other_columns_fit_their_schema_and_hold_no_response(jsonl):
     base = {"question": Q, "response": A, "messages": [USER, ASSISTANT]}
     traces = source(jsonl([base | {"error": 2, "meta": {"a": 1}}, base | {"error": "N/A", "meta": {"b": "x"}}]))
@@ -161,7 +203,7 @@ def test_other_columns_fit_their_schema_and_hold_no_response(jsonl):
 
 
 def test_a_curated_row_reads_back_byte_for_byte(tmp_path):
-    others = {"masked_thinking": [[0, 2]], "source_id": 7, "answer": "other"}
+    others = {"masked_thinking": [[0, 2]], "source_id": 7, "answer": "other", "steps": ["A plan."]}
     first = Trace("a#1", f" {Q}\r\n", f"\n{T} </think> \n\n", "<think> is a tag\n", "025", "S", columns=others)
     traces = [first, replace(first, id="b", thinking="", gold=None, system=None), replace(first, id="c", attempt="")]
     fields = ("id", "question", "thinking", "attempt", "gold", "system")

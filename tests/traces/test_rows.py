@@ -98,6 +98,7 @@ def test_a_plain_folder_loses_no_file_silently(tmp_path, jsonl):
     jsonl([{"n": 2}], "b.jsonl")
     assert list(load(tmp_path)) == [{"n": 1}, {"n": 2}]
     jsonl([{"n": 3}], "c_test.jsonl")
+    (tmp_path / "README.md").write_text("Notes, and no card.")
     with pytest.raises(CasekitError, match=r"a\.jsonl is in none of the folder's splits"):
         load(tmp_path)
 

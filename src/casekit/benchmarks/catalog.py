@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from casekit.benchmarks.questions import Question, is_gpqa, question_reader
+from casekit.benchmarks.questions import Question, QuestionReader, warn_of_odd_golds
 from casekit.errors import CasekitError
 from casekit.settings import suggest
+from casekit.traces.columns import announce_columns
 from casekit.traces.rows import Rows, load_rows
 from casekit.traces.settings import SourceSettings
 
@@ -52,7 +53,7 @@ def name_files(entries: Sequence[str]) -> dict[str, str | None]:
     for entry in entries:
         if entry in BENCHMARKS or entry in hub_ids:
             name, file = hub_ids.get(entry, entry), None
-        elif both := re.fullmatch(r"([\w.-]+)=(.+)", entry):
+        elif (both := re.fullmatch(r"([\w.-]+)=(.+)", entry)) and not Path(entry).exists():
             name, file = both[1], str(Path(both[2]).expanduser())
         else:
             name, file = Path(entry).name.partition(".")[0], str(Path(entry).expanduser())
@@ -77,10 +78,12 @@ def _load(name: str, file: str | None, limit: int | None) -> Benchmark:
     tables = [load_rows(SourceSettings(path=file, limit=limit))] if file else _from_hub(name, limit)
     questions: dict[str, Question] = {}
     for rows in tables:
-        read = question_reader(rows.column_names, file or name)
+        reader = QuestionReader(rows.column_names, file or name)
+        if file:
+            announce_columns(file, reader.columns, rows.column_names)
         for index, row in enumerate(rows):
             try:
-                question = read(row)
+                question = reader.read(row)
             except CasekitError as error:
                 raise CasekitError(f"{rows.where(index)}: {error}") from None
             earlier = questions.setdefault(question.id, question)
@@ -90,7 +93,8 @@ def _load(name: str, file: str | None, limit: int | None) -> Benchmark:
                 )
             if earlier is not question:
                 logger.warning("%s repeats an earlier question, which is asked once.", rows.where(index))
-    return Benchmark(name, list(questions.values())[:limit], is_gated(name) or is_gpqa(tables[0].column_names))
+    warn_of_odd_golds(questions.values(), file or name)
+    return Benchmark(name, list(questions.values())[:limit], is_gated(name) or reader.is_gpqa)
 
 
 def _from_hub(name: str, limit: int | None) -> list[Rows]:

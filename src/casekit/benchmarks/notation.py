@@ -13,6 +13,7 @@ _SYMBOLS = str.maketrans(
         **dict.fromkeys("€£¥₹", ""),
         **{"π": r"\pi ", "∞": r"\infty ", "±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "∪": r"\cup ", "∈": r"\in "},
         **{"÷": "/", "≈": r"\approx ", "²": "^2", "³": "^3", "，": ","},
+        **dict(zip("０１２３４５６７８９．－／（）％", "0123456789.-/()%", strict=True)),
         **{digit: f"_{value}" for value, digit in enumerate("₀₁₂₃₄₅₆₇₈₉")},
         **{sign: r"\frac{{{}}}{{{}}}".format(*unicodedata.normalize("NFKD", sign).split("⁄")) for sign in "½⅓⅔¼¾"},
     }

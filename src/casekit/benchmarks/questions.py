@@ -1,23 +1,35 @@
 """A benchmark's rows as questions. The columns decide how a row is read, so a file reads as its Hub original does."""
 
+import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
 from casekit.benchmarks.choices import letters_for
 from casekit.benchmarks.grading import gold_answer
+from casekit.benchmarks.options import OptionColumns, gold_letter
 from casekit.errors import CasekitError
 from casekit.runs.files import fingerprint
+from casekit.traces.columns import KNOWN_NAMES, WHOLE_QUESTION, find_column
+from casekit.traces.fields import as_label, check_size
+from casekit.traces.text_files import CSV_SUFFIXES, format_suffix
+
+logger = logging.getLogger(__name__)
 
 Row = Mapping[str, Any]
 
-_QUESTION_COLUMNS = ("question", "problem", "prompt")
-_GOLD_COLUMNS = ("gold", "correct_answer", "answerKey", "correct", "gt", "final_answer", "answer")
-_CHOICE_COLUMNS = ("choices", "options")
-_GPQA_CHOICES = ("Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
+# `correct` is AQuA's letter, but beside any other of these it is a verdict on some response.
+_GOLD_COLUMNS = (*KNOWN_NAMES["gold"], "correct")
+_GPQA_CHOICES = ("correct_answer", "incorrect_answer_1", "incorrect_answer_2", "incorrect_answer_3")
+# To JSON, the starts of \frac, \boxed, \begin, \text and \times are control characters.
+_SWALLOWED_BACKSLASH = re.compile(r"\x0crac|\x08(?:oxed|egin|inom)|\t(?:ext|imes)")
+_NO_VALUE = re.compile(r"(?i:nan|#?n/a)|#[A-Z/0]+[!?]")
+_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|[\d.\s]*\d,(?:\d\d?|\d{4,}))")
+_MOST_WORDS = 30
 
 
 @dataclass(frozen=True)
@@ -34,48 +46,74 @@ class Question:
         return fingerprint(self.text)[:16]
 
 
-def is_gpqa(columns: Sequence[str]) -> bool:
-    return {"Question", *_GPQA_CHOICES} <= set(columns)
+class QuestionReader:
+    def __init__(self, names: Sequence[str], source: str) -> None:
+        question, gold = find_column(WHOLE_QUESTION, names), find_column(_GOLD_COLUMNS, names)
+        if not question or not gold:
+            raise CasekitError(
+                f"{source} needs a `question` and an `answer` column. Its columns are: {', '.join(names)}. Rename them."
+            )
+        self._question, self._gold = question, gold
+        # SVAMP has the story in one column and what it asks in another.
+        self._body = find_column(["body"], names)
+        self._options = OptionColumns.among(names)
+        self._gpqa = [name for known in _GPQA_CHOICES if (name := find_column([known], names))]
+        self.is_gpqa = len(self._gpqa) == len(_GPQA_CHOICES)
+
+    @property
+    def columns(self) -> list[tuple[str, str]]:
+        """Each field, and the column that it is read from."""
+        options = self._gpqa[1:] if self.is_gpqa else self._options.names
+        return [
+            *(("question", name) for name in (self._body, self._question) if name),
+            ("answer", self._gpqa[0] if self.is_gpqa else self._gold),
+            *(("choices", name) for name in options),
+        ]
+
+    def read(self, row: Row) -> Question:
+        question = _text(row, self._question)
+        if self._body and as_label(row[self._body]):
+            body = _text(row, self._body)
+            question = f"{body if body[-1] in '.!?,。！？，' else body + '.'} {question}"
+        check_size(question, "", "", None)
+        if self.is_gpqa:
+            # Ordered by a hash of the question: the same in every run, and different between questions.
+            order = sorted(range(len(self._gpqa)), key=lambda place: fingerprint([question, place]))
+            shuffled = [_text(row, self._gpqa[place]) for place in order]
+            return _multiple_choice(question, shuffled, ascii_uppercase[order.index(0)])
+        gold = read_gold(row[self._gold])
+        choices = self._options.read(row, gold)
+        return _multiple_choice(question, choices, gold) if choices else Question(question, gold)
 
 
-def question_reader(columns: Sequence[str], source: str) -> Callable[[Row], Question]:
-    if is_gpqa(columns):
-        return _read_gpqa
-    if {"Body", "Question", "Answer"} <= set(columns):
-        return _read_svamp
-    question = _column(columns, _QUESTION_COLUMNS)
-    gold = _column(columns, _GOLD_COLUMNS)
-    choices = _column(columns, _CHOICE_COLUMNS)
-    if not question or not gold:
-        raise CasekitError(
-            f"{source} needs a `question` and an `answer` column. Its columns are: {', '.join(columns)}. Rename them."
+def read_gold(value: Any) -> str:
+    if isinstance(value, dict) or (isinstance(value, list) and len(value) > 1):
+        raise CasekitError("the gold answer is not one answer. Write it as one text, such as '1, 2'.")
+    if _SWALLOWED_BACKSLASH.search(text := as_label(value) or ""):
+        raise CasekitError(f"the gold answer {text[:40]!r} has a control character. In JSON, double each backslash.")
+    if _NO_VALUE.fullmatch(text.strip()):
+        raise CasekitError(f"the gold answer is {text!r}, a spreadsheet's mark for none. Give one, or remove the row.")
+    return gold_answer(text)
+
+
+def warn_of_odd_golds(questions: Collection[Question], source: str) -> None:
+    """Each of these would quietly count every response as wrong."""
+    if prose := sum(len(re.findall(r"(?<![\\\w])[a-zA-Z]{2,}", each.gold)) > _MOST_WORDS for each in questions):
+        logger.warning(
+            "%s: %d of %d gold answers are prose, which no response will match. Give bare or \\boxed answers.",
+            source,
+            prose,
+            len(questions),
         )
-
-    def read(row: Row) -> Question:
-        if choices and row[choices]:
-            return _multiple_choice(_text(row, question), read_choices(row[choices]), gold_answer(row[gold]))
-        if isinstance(row[gold], list | dict):
-            raise CasekitError(f"{gold!r} is not one answer. Write it as one text, such as '1, 2'.")
-        return Question(_text(row, question), gold_answer(row[gold]))
-
-    return read
-
-
-def read_choices(value: Any) -> tuple[str, ...]:
-    """From a list, AQuA's list of "A)...", CommonsenseQA's labels and texts, or a mapping of letters."""
-    if isinstance(value, Mapping):
-        value = value["text"] if "text" in value else [text for _, text in sorted(value.items()) if text is not None]
-    if not isinstance(value, list) or not 2 <= len(value) <= len(letters_for(None)):
-        raise CasekitError(f"the options are not a list of 2 to {len(letters_for(None))} texts. Write them as one.")
-    texts = [str(text).strip() for text in value]
-    # Only labels that every option has are labels, so "(a + b)(a - b)" and "A. thaliana" stay whole.
-    while all(labels := [re.match(rf"\(?{ascii_uppercase[n]}[).:]\s*(?=\S)", text) for n, text in enumerate(texts)]):
-        texts = [label.string[label.end() :] for label in labels if label]
-    return tuple(texts)
-
-
-def _column(columns: Sequence[str], known: Sequence[str]) -> str | None:
-    return next((column for name in known for column in columns if column.lower() == name.lower()), None)
+    if format_suffix(Path(source)) in CSV_SUFFIXES and (
+        commas := [each.gold for each in questions if _DECIMAL_COMMA.fullmatch(each.gold)]
+    ):
+        logger.warning(
+            "%s: %d gold answers, such as %s, are read as lists of numbers. If they are decimals, write a point.",
+            source,
+            len(commas),
+            commas[0],
+        )
 
 
 def _text(row: Row, column: str) -> str:
@@ -84,32 +122,7 @@ def _text(row: Row, column: str) -> str:
     return str(row[column]).strip()
 
 
-def gold_letter(gold: str, choices: Sequence[str]) -> str:
-    letters = list(letters_for(choices))
-    if gold.strip("()") in letters:
-        return gold.strip("()")
-    # A small number could be a text, or a place counted from 0 or from 1.
-    if choices.count(gold) == 1 and not (gold.isdigit() and int(gold) <= len(choices)):
-        return letters[choices.index(gold)]
-    raise CasekitError(f"the answer does not name one option. Give its letter, A to {letters[-1]}.")
-
-
 def _multiple_choice(question: str, choices: Sequence[str], gold: str) -> Question:
     options = "\n".join(f"{letter}) {choice}" for letter, choice in zip(letters_for(choices), choices, strict=True))
     request = 'End your response with "Answer: X", where X is the letter of the correct option.'
     return Question(f"{question}\n\n{options}\n\n{request}", gold_letter(gold, choices), tuple(choices))
-
-
-def _read_gpqa(row: Row) -> Question:
-    question = _text(row, "Question")
-    # Ordered by a hash of the question: the same in every run and Python version, and different between questions.
-    order = sorted(range(len(_GPQA_CHOICES)), key=lambda place: fingerprint([question, place]))
-    choices = [_text(row, _GPQA_CHOICES[place]) for place in order]
-    return _multiple_choice(question, choices, ascii_uppercase[order.index(0)])
-
-
-def _read_svamp(row: Row) -> Question:
-    body = _text(row, "Body")
-    return Question(
-        f"{body if body[-1] in '.!?,' else body + '.'} {_text(row, 'Question')}", gold_answer(row["Answer"])
-    )

@@ -8,22 +8,23 @@ from itertools import islice
 from typing import Any
 
 from casekit.benchmarks.catalog import Benchmark, is_gated, name_files
-from casekit.benchmarks.grading import gold_answer
-from casekit.benchmarks.questions import Question, gold_letter, read_choices
+from casekit.benchmarks.options import OptionColumns, gold_letter
+from casekit.benchmarks.questions import Question, read_gold, warn_of_odd_golds
 from casekit.errors import CasekitError
 from casekit.evaluate.confidence import token_confidence
 from casekit.evaluate.samples import Sample
 from casekit.evaluate.settings import EvaluateSettings
 from casekit.runs.folder import Trial
 from casekit.runs.workers import Workers
-from casekit.traces.columns import KNOWN_NAMES, Columns, find_columns
-from casekit.traces.delimiters import closes_without_opening, split_response
-from casekit.traces.fields import build_trace, response_of
+from casekit.traces.columns import KNOWN_NAMES, Columns, announce_columns, find_column, find_columns, refuse_two_names
+from casekit.traces.delimiters import OPENED_NOTE, closes_without_opening, split_response
+from casekit.traces.fields import build_result, parse_list, response_of
 from casekit.traces.rows import Row, Rows, load_rows
 from casekit.traces.settings import SourceSettings
 from casekit.traces.trace import Trace
 
 _ROWS_THAT_DECIDE = 200
+_OUT_OF_TOKENS = ("length", "max_tokens")
 
 
 class FileResponses:
@@ -58,27 +59,28 @@ class FileResponses:
 
     def _read(self, name: str, file: str) -> None:
         rows = load_rows(SourceSettings(path=file))
-        columns = _columns(rows, file)
-        opened = prompt_opened_thinking(response_of(row, columns) for row in rows)
+        reader = _Reader(rows, file)
         questions: dict[str, Question] = {}
         counts: Counter[str] = Counter()
         for index, row in enumerate(rows):
             try:
-                trace = _trace(row, columns, opened)
-                question = _question(row, trace)
+                trace = build_result("", row, reader.columns, {}, opened=reader.opened)
+                question = reader.question(row, trace)
                 if question.id not in questions and len(questions) == self.settings.limit:
                     continue
                 if questions.setdefault(question.id, question) != question:
                     raise CasekitError("an earlier row has this question with another answer or options. Mend one.")
-                probabilities = _probabilities(row, self.settings.needs_probabilities)
+                logprobs = parse_list(row[reader.logprobs]) if reader.logprobs else None
+                probabilities = _probabilities(logprobs, self.settings.needs_probabilities)
             except CasekitError as error:
                 raise CasekitError(f"{rows.where(index)}: {error}") from None
-            truncated = row.get("finish_reason") == "length" or bool(trace.thinking and not trace.attempt)
+            truncated = reader.ran_out(row) or bool(trace.thinking and not trace.attempt)
             sample = Sample.of(name, 0, question, counts[question.id], trace.thinking, trace.attempt, truncated)
             if probabilities is not None:
                 sample.tokens, sample.confidence = len(probabilities), token_confidence(probabilities)
             self._samples.append(sample)
             counts[question.id] += 1
+        warn_of_odd_golds(questions.values(), file)
         self.benchmarks.append(Benchmark(name, list(questions.values()), is_gated(name)))
         self.identity[name] = rows.version
 
@@ -92,17 +94,38 @@ def prompt_opened_thinking(responses: Iterable[str]) -> bool:
     return bool(tagged) and all(tagged)
 
 
-def _question(row: Row, trace: Trace) -> Question:
-    options = row.get("choices") or row.get("options")
-    choices = read_choices(options) if options else None
-    gold = gold_answer(trace.gold)
-    return Question(trace.question.strip(), gold_letter(gold, choices) if choices else gold, choices)
+class _Reader:
+    """Where a file keeps what."""
+
+    def __init__(self, rows: Rows, file: str) -> None:
+        names = rows.column_names
+        self.columns = _trace_columns(rows, file)
+        refuse_two_names(self.columns, rows.layouts, file)
+        self.options = OptionColumns.among(names)
+        self.finish = find_column(("finish_reason", "stop_reason"), names)
+        self.logprobs = find_column(["token_logprobs"], names)
+        self.opened = prompt_opened_thinking(response_of(row, self.columns) for row in rows)
+        optional = [("finish_reason", self.finish), ("token_logprobs", self.logprobs)]
+        read = [
+            *self.columns.items(),
+            *(("choices", name) for name in self.options.names),
+            *((field, name) for field, name in optional if name),
+        ]
+        announce_columns(file, read, names, OPENED_NOTE if self.opened else "")
+
+    def question(self, row: Row, trace: Trace) -> Question:
+        gold = read_gold(row[self.columns["gold"]])
+        choices = self.options.read(row, gold)
+        return Question(trace.question.strip(), gold_letter(gold, choices) if choices else gold, choices)
+
+    def ran_out(self, row: Row) -> bool:
+        return self.finish is not None and str(row[self.finish]).strip().lower() in _OUT_OF_TOKENS
 
 
-def _columns(rows: Rows, file: str) -> Columns:
+def _trace_columns(rows: Rows, file: str) -> Columns:
     names = rows.column_names
     # The reader of traces takes a column of bare numbers for no response, but here it is one.
-    worded = {name: "Text." for name in names if name in KNOWN_NAMES["response"]}
+    worded = {name: "Text." for name in names if find_column(KNOWN_NAMES["response"], [name])}
     sample = [row | worded for row in islice(rows, _ROWS_THAT_DECIDE)]
     try:
         columns = find_columns(sample, {}, file)
@@ -116,16 +139,7 @@ def _columns(rows: Rows, file: str) -> Columns:
     return columns
 
 
-def _trace(row: Row, columns: Columns, opened: bool) -> Trace:
-    """A null or empty response is no trace to train on, but it is a result: leaving it out would raise accuracy."""
-    column = columns.get("response") or columns.get("attempt")
-    if column is None or "messages" in columns or str(row[column] or "").strip() or row[column] == 0:
-        return build_trace("", row, columns, {}, opened=opened)
-    return replace(build_trace("", {**row, column: "-"}, columns, {}, opened=False), attempt="")
-
-
-def _probabilities(row: Row, needed: bool) -> list[float] | None:
-    logprobs: Any = row.get("token_logprobs")
+def _probabilities(logprobs: Any, needed: bool) -> list[float] | None:
     if logprobs is None and needed:
         raise CasekitError(
             "FRS takes its confidence from `token_logprobs`, the log-probability of each chosen token, which this row "

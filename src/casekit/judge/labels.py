@@ -8,9 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from casekit.errors import CasekitError
-from casekit.traces.fields import parse_list
+from casekit.settings import suggest
+from casekit.traces.columns import KNOWN_NAMES, WHOLE_QUESTION, announce_columns, find_column
+from casekit.traces.fields import check_size, parse_list
 from casekit.traces.rows import Row, load_rows
-from casekit.traces.settings import DataSettings
+from casekit.traces.settings import DataSettings, TraceField
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +21,15 @@ Label = float | None
 
 # NaN is how pandas writes a missing number.
 _LABELS: dict[str, Label] = {"nan": None, "1": 1.0, "1.0": 1.0, "true": 1.0, "0": 0.0, "0.0": 0.0, "false": 0.0}
+_OTHER_COLUMNS = (
+    "rating",
+    "error_steps",
+    "classification",
+    "answer_correct",
+    "model_output_answer_correctness",
+    "final_answer_correct",
+    "generator",
+)
 
 
 @dataclass(frozen=True)
@@ -54,26 +65,48 @@ def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrac
     """`aspects` are the columns to look for beside the built-in three."""
     rows = load_rows(data)
     wanted = list(dict.fromkeys(["relevance", "coherence", "correctness", *aspects]))
+    columns = _columns(rows.column_names, data, wanted)
+    announce_columns(str(data.path), columns, rows.column_names)
     traces = []
     for index, row in enumerate(rows):
-        row = {name.strip().lower(): value for name, value in row.items() if value not in (None, "")} | {
-            name: row.get(column) for name, column in data.columns.items() if column
-        }
+        filled = {name: row[column] for name, column in reversed(columns) if row[column] not in (None, "")}
         try:
-            traces.append(_labelled(row, wanted, rows.where(index)))
+            traces.append(_labelled(filled, wanted, rows.where(index)))
         except CasekitError as error:
             raise CasekitError(f"{rows.where(index)}: {error}") from None
     return traces
 
 
+def _columns(names: Sequence[str], data: DataSettings, aspects: Sequence[str]) -> list[tuple[str, str]]:
+    """Each name that `_labelled` looks up, with its column; several in order of preference, for a glob of sets."""
+
+    def called(known: Sequence[str]) -> list[str]:
+        return [column for name in known for column in names if find_column([name], [column])]
+
+    columns: list[tuple[str, str]] = []
+    required: dict[TraceField, Sequence[str]] = {"question": WHOLE_QUESTION, "steps": KNOWN_NAMES["steps"]}
+    for name, known in required.items():
+        if (given := data.columns.get(name)) and given not in names:
+            raise CasekitError(f"data.columns.{name}: {data.path} has no column {given!r}. {suggest(given, names)}")
+        if not (found := [given] if given else called(known)):
+            raise CasekitError(
+                f"{data.path} has no column known to hold the {name} of labelled steps. "
+                f"Its columns are: {', '.join(names)}. Name the right one with data.columns.{name}=NAME"
+            )
+        columns += [(name, column) for column in found]
+    return columns + [
+        (name, column) for name in (*aspects, *_FIRST_ERROR, *_OTHER_COLUMNS) for column in called([name])
+    ]
+
+
 def _labelled(row: Row, aspects: Sequence[str], where: str) -> LabelledTrace:
-    question = row.get("question") or row.get("problem")
-    steps = parse_list(row.get("steps") or row.get("model_output_step_format"))
-    if not isinstance(question, str) or not isinstance(steps, list):
-        raise CasekitError(f"labelled steps need a `question` and a list of `steps`, but it has {', '.join(row)}.")
-    steps = ["\n".join(step) if isinstance(step, list) else step for step in steps]
+    question, steps = row.get("question"), parse_list(row.get("steps"))
+    if not isinstance(question, str) or not question.strip() or not isinstance(steps, list) or not steps:
+        raise CasekitError("labelled steps need a `question` and a list of `steps`. Fill them in, or remove the row.")
+    steps = ["\n".join(map(str, step)) if isinstance(step, list) else step for step in steps]
     if not all(isinstance(step, str) for step in steps):
-        raise CasekitError("every step must be text.")
+        raise CasekitError("every step must be text. Put each in quotes.")
+    check_size(question, "", "".join(steps), steps)
 
     labels = {aspect: _per_step(row[aspect], len(steps), aspect) for aspect in aspects if aspect in row}
     first_error = next((read(row[name]) for name, read in _FIRST_ERROR.items() if name in row), None)
@@ -105,7 +138,7 @@ def _per_step(values: Any, steps: int, column: str) -> list[Label]:
 def _label(value: Any, column: str) -> Label:
     if value is None:
         return None
-    if (spelling := str(value).lower()) not in _LABELS:
+    if (spelling := str(value).strip().lower()) not in _LABELS:
         raise CasekitError(f"`{column}` holds {value!r}. A label is 1 (passes), 0 (fails) or null.")
     return _LABELS[spelling]
 
@@ -122,7 +155,7 @@ def _step_number(value: Any) -> int:
 
 
 def _counted_from_one(value: Any) -> int:
-    if value == "N/A":
+    if str(value).strip().upper() == "N/A":
         return -1
     if (number := _step_number(value)) < 1:
         raise CasekitError(f"the first wrong step is {number}, but this column counts from 1 and has N/A for none.")
@@ -164,7 +197,7 @@ def _all_but(errors: Any, steps: int, where: str) -> list[Label]:
 
 def _answer_correct(row: Row) -> bool | None:
     if "model_output_answer_correctness" in row:
-        return bool(row["model_output_answer_correctness"] == "correct")
+        return str(row["model_output_answer_correctness"]).strip().lower() == "correct"
     if "answer_correct" in row:
         return _label(row["answer_correct"], "answer_correct") == 1
     # The ProcessBench-style copy of MR-GSM8K names no generator, and its flag only repeats whether a step is wrong.

@@ -13,6 +13,8 @@ class Response:
     """False where the thinking opened and never closed."""
 
 
+OPENED_NOTE = "A response without tags is read as thinking that never ended."
+
 _S1_ANSWER = r"<\|im_start\|>answer"
 _SKY_CLOSERS = r"<\|end_of_thought\|>|<\|begin_of_solution\|>"
 # Once a format has opened the thinking only its own tags close it, so a trace may quote another format's.
@@ -36,6 +38,12 @@ def split_response(text: str, *, opened: bool = False) -> Response:
     if opener or opened:
         return Response(body.strip(), "", finished=False)
     return Response("", text, finished=True)
+
+
+def bare_thinking(text: str) -> str:
+    """A column of thinking may keep the tags around it."""
+    response = split_response(text)
+    return response.thinking if _opener(text) and response.finished and not response.attempt else text
 
 
 def closes_without_opening(text: str) -> bool:

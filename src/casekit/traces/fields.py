@@ -4,7 +4,7 @@ import ast
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -14,7 +14,7 @@ from pydantic_core import from_json
 from casekit.errors import CasekitError
 from casekit.traces.columns import Columns
 from casekit.traces.conversation import is_conversation, turns_by_role
-from casekit.traces.delimiters import split_response
+from casekit.traces.delimiters import bare_thinking, split_response
 from casekit.traces.settings import TraceField
 from casekit.traces.steps import split_steps
 from casekit.traces.trace import Trace
@@ -27,29 +27,41 @@ MAX_STEPS = 20_000
 
 _TEXT_FIELDS: tuple[TraceField, ...] = ("system", "question", "thinking", "attempt", "response")
 _FIELD_OF_ROLE: dict[str, TraceField] = {"system": "system", "user": "question", "assistant": "response"}
-_TURNS_AS_TEXT = re.compile(r"""\[\{["'](?:role|content|from)["']:""")
+_TURNS_AS_TEXT = re.compile(r"""\s*+\[\s*+\{\s*+["'](?:role|content|from|value)["']\s*+:""")
 
 
 def build_trace(name: str, row: Row, columns: Columns, others: dict[str, Any], *, opened: bool) -> Trace:
+    trace = build_result(name, row, columns, others, opened=opened)
+    if not (trace.thinking.strip() or trace.attempt.strip()):
+        raise CasekitError("the response is empty. Fill it in, or remove the row.")
+    return trace
+
+
+def build_result(name: str, row: Row, columns: Columns, others: dict[str, Any], *, opened: bool) -> Trace:
+    """As `build_trace`, but the response may be empty: that is nothing to train on, yet it counts against accuracy."""
     texts = _texts(row, columns)
-    question, thinking, attempt = (texts.get(field, "") for field in ("question", "thinking", "attempt"))
+    question, attempt = texts.get("question", ""), texts.get("attempt", "")
+    thinking = bare_thinking(texts.get("thinking", ""))
     if "response" in texts:
         response = split_response(texts["response"], opened=opened and not thinking)
-        thinking, attempt = thinking or response.thinking, response.attempt
+        if thinking.strip() and response.thinking and thinking.split() != response.thinking.split():
+            raise CasekitError(
+                "it has one thinking in the response's tags and another beside them. Remove one; "
+                "data.columns.thinking=null leaves a column of thinking unread."
+            )
+        thinking, attempt = thinking if thinking.strip() else response.thinking, response.attempt
     steps = _ready_steps(row[columns["steps"]], attempt, columns["steps"]) if "steps" in columns else None
     if steps is not None:
         attempt = "".join(steps)
     if not question.strip():
         raise CasekitError("the question is empty. Fill it in, or remove the row.")
-    if not (thinking.strip() or attempt.strip()):
-        raise CasekitError("the response is empty. Fill it in, or remove the row.")
-    _check_size(question, thinking, attempt, steps)
-    gold = _label(row[columns["gold"]]) if "gold" in columns else None
+    check_size(texts.get("system", "") + question, thinking, attempt, steps)
+    gold = as_label(row[columns["gold"]]) if "gold" in columns else None
     return Trace(name, question, thinking, attempt, gold, texts.get("system") or None, steps, others)
 
 
 def id_of(row: Row, columns: Columns) -> str | None:
-    return _label(row[columns["id"]]) if "id" in columns else None
+    return as_label(row[columns["id"]]) if "id" in columns else None
 
 
 def response_of(row: Row, columns: Columns) -> str:
@@ -59,7 +71,7 @@ def response_of(row: Row, columns: Columns) -> str:
     return ""
 
 
-def _check_size(question: str, thinking: str, attempt: str, steps: tuple[str, ...] | None) -> None:
+def check_size(question: str, thinking: str, attempt: str, steps: Sequence[str] | None) -> None:
     if (size := len(question) + len(thinking) + len(attempt)) > MAX_CHARACTERS:
         raise CasekitError(f"it has {size:,} characters, and the limit is {MAX_CHARACTERS:,}. Shorten or remove it.")
     # Lines bound the number of steps, and are much cheaper to count.
@@ -76,12 +88,12 @@ def _texts(row: Row, columns: Columns) -> dict[TraceField, str]:
     for field in _TEXT_FIELDS:
         value: Any = row[columns[field]] if field in columns else None
         if isinstance(value, str) and (_TURNS_AS_TEXT.match(value) or columns[field] == "thinking_trajectories"):
-            value = parse_list(value)
+            value = parsed if isinstance(parsed := parse_list(value), list) else value
         if is_conversation(value):
             messages += value
         elif value is not None:
             texts[field] = _text(value, columns[field])
-    if "input" in columns and (rest := _label(row[columns["input"]])):
+    if "input" in columns and (rest := as_label(row[columns["input"]])):
         texts["question"] = f"{texts['question']}\n\n{rest}" if texts.get("question") else rest
     if "attempt" in texts and "thinking" not in columns:
         texts["response"] = texts.pop("attempt")
@@ -110,13 +122,13 @@ def _text(value: Any, column: str) -> str:
         )
     if isinstance(value, dict | bytes):
         raise CasekitError(f"{column!r} is not text. Name the right column with data.columns.")
-    return value if isinstance(value, str) else _label(value) or ""
+    return value if isinstance(value, str) else as_label(value) or ""
 
 
-def _label(value: Any) -> str | None:
+def as_label(value: Any) -> str | None:
     """An id or a gold answer as text."""
     if isinstance(value, list) and len(value) <= 1:
-        return _label(value[0]) if value else None
+        return as_label(value[0]) if value else None
     if isinstance(value, float):
         # A column of integers with a gap is often saved as floats, and a grader reads 1e-05 as a multiple of e.
         return None if math.isnan(value) else format(Decimal(repr(value)).normalize(), "f")
@@ -126,16 +138,23 @@ def _label(value: Any) -> str | None:
 
 
 def parse_list(value: Any) -> Any:
-    """CSV can hold a list only as text: JSON, or the Python literal that pandas writes."""
-    if not (isinstance(value, str) and value.startswith("[") and len(value) <= 2 * MAX_CHARACTERS):
+    """CSV can hold a list or a mapping only as text: JSON, or the Python literal that pandas writes."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{")) and len(value) <= 2 * MAX_CHARACTERS):
         return value
     with suppress(ValueError, RecursionError):
         return from_json(value)
     # A NumPy array prints without commas, and Python would join its strings into one.
     if not re.search(r"""(?<!\\)['"]\s+['"]""", value):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(value)
+            return ast.literal_eval(_NanAsNone().visit(ast.parse(value.strip(), mode="eval")))
     return value
+
+
+class _NanAsNone(ast.NodeTransformer):
+    """pandas writes a list with a gap as `[1.0, nan]`."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(None) if node.id == "nan" else node
 
 
 def _ready_steps(value: Any, attempt: str, column: str) -> tuple[str, ...] | None:

@@ -10,8 +10,8 @@ import pyarrow as pa
 import xxhash
 
 from casekit.errors import CasekitError
-from casekit.traces.columns import find_columns, other_columns
-from casekit.traces.delimiters import starts_in_thinking
+from casekit.traces.columns import announce_columns, find_columns, other_columns, refuse_two_names
+from casekit.traces.delimiters import OPENED_NOTE, starts_in_thinking
 from casekit.traces.fields import build_trace, id_of, response_of
 from casekit.traces.rows import Row, load_rows
 from casekit.traces.settings import DataSettings
@@ -36,6 +36,7 @@ class TraceSource:
         names = self._rows.column_names
         self.columns = find_columns(sample, settings.columns, str(settings.path))
         """The column that each field is read from."""
+        refuse_two_names(self.columns, self._rows.layouts, str(settings.path))
         self.columns_schema = pa.schema([self._rows.schema.field(name) for name in other_columns(names, self.columns)])
         """The types of `Trace.columns`."""
         self._column_types = {field.name: field.type for field in self.columns_schema}
@@ -43,6 +44,7 @@ class TraceSource:
         self._opened = (
             starts_in_thinking(responses) if settings.starts_in_thinking is None else settings.starts_in_thinking
         )
+        announce_columns(str(settings.path), self.columns.items(), names, OPENED_NOTE if self._opened else "")
 
     def __len__(self) -> int:
         return self._length

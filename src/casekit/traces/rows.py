@@ -1,5 +1,6 @@
 """The one reader of tables: traces, labels and benchmarks all come through `load_rows`."""
 
+import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +22,7 @@ Row = dict[str, Any]
 
 
 class Rows(ABC):
-    """A table that stays on disk. Every row has every column, with None where the source has no value."""
+    """A table that stays on disk. Every row has every column, with None where the source has no value or NaN."""
 
     def __init__(self, shards: Sequence[Shard]) -> None:
         self._shards = shards
@@ -39,7 +40,7 @@ class Rows(ABC):
     def scan(self, indices: Iterable[int]) -> Iterator[Row | CasekitError]:
         """The rows, with the error in place of one that cannot be parsed."""
         empty = dict.fromkeys(self.column_names)
-        return (empty | row if isinstance(row, dict) else row for row in self._parsed(indices))
+        return (empty | _without_nan(row) if isinstance(row, dict) else row for row in self._parsed(indices))
 
     def where(self, index: int) -> str:
         """The file and row, for messages."""
@@ -51,6 +52,11 @@ class Rows(ABC):
     @abstractmethod
     def schema(self) -> pa.Schema:
         """A column of mixed types is `string` here, though rows keep each value as the file has it."""
+
+    @property
+    @abstractmethod
+    def layouts(self) -> set[frozenset[str]]:
+        """Each set of columns that some row has in its file."""
 
     @property
     def column_names(self) -> list[str]:
@@ -88,6 +94,10 @@ class _TypedRows(Rows):
                 f"{self._shards[0].name} and the files after it disagree ({error}). Give each column one type."
             ) from None
 
+    @property
+    def layouts(self) -> set[frozenset[str]]:
+        return {frozenset(shard.schema.names) for shard in self._shards}
+
     def _parse(self, shard: Shard, stored: Iterator[Row]) -> Iterator[Row | CasekitError]:
         encoded = {field.name: field.type for field in shard.schema if without_json(field.type) != field.type}
         return (row | {name: decode_json(row[name], kind) for name, kind in encoded.items()} for row in stored)
@@ -96,16 +106,26 @@ class _TypedRows(Rows):
 class _TextRows(Rows):
     """JSON and CSV. Every cell of a CSV file is text, or None where it is empty."""
 
-    @cached_property
+    @property
     def schema(self) -> pa.Schema:
+        return self._survey[0]
+
+    @property
+    def layouts(self) -> set[frozenset[str]]:
+        return self._survey[1]
+
+    @cached_property
+    def _survey(self) -> tuple[pa.Schema, set[frozenset[str]]]:
         shapes: dict[str, Shape] = {}
+        layouts = set()
         for row in self._parsed(range(len(self))):
             if isinstance(row, dict):
-                for name, value in row.items():
+                layouts.add(frozenset(row))
+                for name, value in _without_nan(row).items():
                     shapes[name] = widen(shapes.get(name), value)
         if not shapes:
             _checked(next(self._parsed([0])))
-        return pa.schema({name: arrow_type(shape) for name, shape in shapes.items()})
+        return pa.schema({name: arrow_type(shape) for name, shape in shapes.items()}), layouts
 
     def _parse(self, shard: Shard, stored: Iterator[Row]) -> Iterator[Row | CasekitError]:
         for record in stored:
@@ -131,6 +151,11 @@ def load_rows(source: SourceSettings) -> Rows:
     if not any(shard.length for shard in shards):
         raise CasekitError(f"{source.path} has no rows. Check that it is the right file and was saved whole.")
     return _TextRows(shards) if shards[0].is_text else _TypedRows(shards)
+
+
+def _without_nan(row: Row) -> Row:
+    """NaN is how pandas writes a missing value of any type."""
+    return {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in row.items()}
 
 
 def _checked(row: Row | CasekitError) -> Row:

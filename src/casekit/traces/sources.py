@@ -84,7 +84,7 @@ def _folder_files(folder: Path, source: SourceSettings) -> list[Path]:
     if (folder / "dataset_dict.json").exists() or (folder / "state.json").exists():
         return _saved_files(folder, source)
     splits = _builder(str(folder.absolute()), source).config.data_files
-    if not (folder / "README.md").exists() and source.split is None:
+    if not _has_card(folder) and source.split is None:
         # `datasets` passes over files without a word when a name such as `a_test.jsonl` suggests a split.
         assigned = {Path(file).resolve() for files in splits.values() for file in files}
         for file in _matching_files(f"{glob.escape(str(folder))}/**"):
@@ -94,6 +94,12 @@ def _folder_files(folder: Path, source: SourceSettings) -> list[Path]:
                     f"Give the files as a glob such as '{folder}/*{file.suffix}', or set split."
                 )
     return [Path(file) for file in splits[_choose_split(splits, source)]]
+
+
+def _has_card(folder: Path) -> bool:
+    """Whether the README opens with the Hub's metadata, as a note to oneself does not."""
+    readme = folder / "README.md"
+    return readme.is_file() and readme.read_bytes().lstrip().startswith(b"---")
 
 
 def _saved_files(folder: Path, source: SourceSettings) -> list[Path]:

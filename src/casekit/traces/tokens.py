@@ -11,6 +11,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NewType
 
+from jinja2 import TemplateError
 from tokenizers import AddedToken, Tokenizer
 
 from casekit.errors import CasekitError
@@ -22,6 +23,10 @@ Message = Mapping[str, str]
 
 Marked = NewType("Marked", str)
 """Text for `ChatTokenizer.encode`. Users' text stands in it unchanged, and may be joined to it as it is."""
+
+
+class TemplateFailure(CasekitError, TemplateError):
+    """Still Jinja's error too, for a caller that can add which row it was."""
 
 
 class ChatTokenizer:
@@ -64,7 +69,10 @@ class ChatTokenizer:
             raise CasekitError(f"{self.tokenizer.name_or_path} has no chat template. Use an instruction-tuned model.")
         hidden = [{**message, "content": self.control(message["content"])} for message in messages]
         arguments = {"add_generation_prompt": True, **template_arguments}
-        return self.control(self.tokenizer.apply_chat_template(hidden, tokenize=False, **arguments))
+        try:
+            return self.control(self.tokenizer.apply_chat_template(hidden, tokenize=False, **arguments))
+        except TemplateError as error:
+            raise TemplateFailure(f"The chat template of {self.tokenizer.name_or_path} fails: {error}") from error
 
     def encode(self, text: str) -> list[int]:
         """Token ids, with no BOS added: a template writes its own."""

@@ -1,0 +1,85 @@
+"""The options of a multiple-choice row: in one column, or in a column each."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from string import ascii_uppercase
+from typing import Any, Self
+
+from casekit.benchmarks.choices import letters_for
+from casekit.errors import CasekitError
+from casekit.traces.columns import find_column
+from casekit.traces.fields import as_label, parse_list
+
+
+@dataclass(frozen=True)
+class OptionColumns:
+    listed: str | None
+    lettered: tuple[str, ...]
+    """`A`, `B`, ... or `option_a`, `option_b`, ..., as spreadsheets have them."""
+
+    @classmethod
+    def among(cls, names: Sequence[str]) -> Self:
+        found = (
+            find_column([f"{prefix}{letter}" for prefix in ("option_", "choice_", "")], names)
+            for letter in letters_for(None).lower()
+        )
+        lettered = tuple(map(str, takewhile(bool, found)))
+        return cls(find_column(("choices", "options"), names), lettered if len(lettered) > 1 else ())
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.listed,) if self.listed else self.lettered
+
+    def read(self, row: Mapping[str, Any], gold: str) -> tuple[str, ...] | None:
+        if self.listed:
+            return _texts(value) if (value := parse_list(row[self.listed])) else None
+        # Beside an answer that is no letter, `a` and `b` are more likely the numbers of a sum.
+        if self.lettered[:1] == ("a",) and not re.fullmatch(r"\(?[a-jA-J]\)?", gold):
+            return None
+        cells = [row[name] for name in self.lettered]
+        return _texts(cells) if any(map(as_label, cells)) else None
+
+
+def gold_letter(gold: str, choices: Sequence[str]) -> str:
+    letters, bare = list(letters_for(choices)), gold.strip("().")
+    if bare in letters or (bare.upper() in letters and gold not in choices):
+        return bare.upper()
+    # A small number could be a text, or a place counted from 0 or from 1.
+    if choices.count(gold) == 1 and not (gold.isdecimal() and float(gold) <= len(choices)):
+        return letters[choices.index(gold)]
+    raise CasekitError(f"the answer does not name one option. Give its letter, A to {letters[-1]}.")
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    """From a list, AQuA's list of "A)...", CommonsenseQA's labels and texts, or a mapping of letters."""
+    if isinstance(value, list) and all(isinstance(option, Mapping) and "text" in option for option in value):
+        value = {key: [option.get(key) for option in value] for key in value[0]}
+    if isinstance(value, Mapping):
+        value = _in_order(value)
+    if not isinstance(value, list) or any(isinstance(option, list | Mapping) for option in value):
+        raise CasekitError('the options are not a list of texts. Write them as ["first", "second"].')
+    cells = [as_label(option) for option in value]
+    texts = [str(text).strip() for text in takewhile(bool, cells)]
+    # Empty cells at the end are those of a question with fewer options than others have.
+    if any(cells[len(texts) :]):
+        raise CasekitError(f"option {len(texts) + 1} is empty, so those after it would change letters. Fill it in.")
+    if not 2 <= len(texts) <= len(letters_for(None)):
+        raise CasekitError(f"it has {len(texts)} options. Give 2 to {len(letters_for(None))}.")
+    # Only labels that every option has are labels, so "(a + b)(a - b)" and "A. thaliana" stay whole.
+    while all(labels := [re.match(rf"\(?{ascii_uppercase[n]}[).:]\s*(?=\S)", text) for n, text in enumerate(texts)]):
+        texts = [label.string[label.end() :] for label in labels if label]
+    return tuple(texts)
+
+
+def _in_order(options: Mapping[str, Any]) -> Any:
+    if "text" in options:
+        labels, texts = options.get("label"), options["text"]
+        if not (isinstance(labels, list) and isinstance(texts, list) and len(labels) == len(texts)):
+            return texts
+        options = dict(zip(map(str, labels), texts, strict=True))
+    by_letter = {str(label).upper(): text for label, text in options.items()}
+    if not by_letter or not set(by_letter) <= set(ascii_uppercase):
+        return list(options.values())
+    return [by_letter.get(letter) for letter in ascii_uppercase[: ascii_uppercase.index(max(by_letter)) + 1]]
