@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VLLM_BIN := .venv-vllm/bin
 
-.PHONY: setup setup-vllm test-engines quickstart lint test
+.PHONY: setup setup-vllm test-engines quickstart lint test test-installs docs
 
 setup: .venv/installed
 
@@ -27,6 +27,9 @@ setup-vllm: .venv-vllm/installed
 quickstart: setup
 	$(BIN)/casekit run recipes/quickstart.yaml
 
+docs: setup
+	$(BIN)/python scripts/write_recipe_keys.py
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -39,3 +42,6 @@ test: lint
 test-engines: setup setup-vllm
 	$(BIN)/pytest -m server tests/engines
 	$(VLLM_BIN)/pytest -m vllm tests/engines/test_contract.py tests/engines/test_vllm.py
+
+test-installs:
+	$(PYTHON) scripts/check_installs.py

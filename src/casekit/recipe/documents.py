@@ -1,47 +1,42 @@
 """Recipes as nested mappings: from YAML files, from `key=value` words, and merged."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAMLError
 
 from casekit.errors import CasekitError
+from casekit.recipe.scalars import for_library, for_settings, yaml
+from casekit.recipe.shipped import find_recipe, shipped_names
 
 Document = dict[str, Any]
 
+_YAML_WORD = re.compile(r"(?i:yes|no|on|off)|-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\[.*\]|\{.*\}", re.DOTALL)
 _WORDS = {"null": None, "true": True, "false": False}
-# Only spellings that a number keeps: 007 and 1.10 may be names, and a numeric key converts them itself.
-_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d*[1-9]|\.0|(?:\.\d+)?e-\d+)?")
-
-
-def yaml() -> YAML:
-    """YAML 1.2, in which `1e-5` is a number, `no` is a word and a repeated key is an error."""
-    codec = YAML(typ="safe", pure=True)
-    codec.default_flow_style = False
-    codec.representer.sort_base_mapping_type_on_output = False
-    return codec
+# `engine_args`, `model_init_kwargs`, `fsdp_config` and their like go to a library as they are.
+_LIBRARY_ARGUMENTS = ("_args", "_kwargs", "_config")
+_FROM_VARIABLE = re.compile(r"\$(?:\{[\w.:]+\}|[A-Z_]{2,})/")
 
 
 def read_document(path: Path, extended_by: tuple[Path, ...] = ()) -> Document:
+    path = find_recipe(path, extended_by[-1].parent if extended_by else Path())
     if path.resolve() in extended_by:
         raise CasekitError(f"{path} extends itself, by way of {extended_by[-1]}. Remove one `extends`.")
     try:
-        document = yaml().load(path.read_bytes())
+        document = _each_value(yaml().load(path.read_bytes()), lambda text: _placed(text, path))
     except OSError as error:
-        raise CasekitError(f"Cannot read the recipe {path}: {error.strerror}. `casekit init` writes one.") from None
-    except YAMLError as error:
+        raise CasekitError(f"Cannot read the recipe {path}: {error.strerror}. {_instead_of(path)}") from None
+    except (YAMLError, ValueError, RecursionError) as error:
         raise CasekitError(f"{path} is not valid YAML: {_problem(error)}") from None
     if not isinstance(document, dict):
         raise CasekitError(f"{path} is not a recipe: it must hold sections such as `data:` and `judge:`.")
-    document = _placed(document, path.resolve().parent)
     bases = document.pop("extends", None) or []
     merged: Document = {}
     for base in bases if isinstance(bases, list) else [bases]:
-        merged = merge(
-            merged, read_document(path.parent / Path(str(base)).expanduser(), (*extended_by, path.resolve()))
-        )
+        merged = merge(merged, read_document(Path(str(base)).expanduser(), (*extended_by, path.resolve())))
     return merge(merged, document)
 
 
@@ -56,7 +51,7 @@ def parse_overrides(words: Sequence[str]) -> Document:
         value = _parse_value(key, text)
         for name in reversed(key.split(".")):
             value = {name: value}
-        document = merge(document, value)
+        document = merge(document, _each_value(value, str))
     return document
 
 
@@ -74,23 +69,40 @@ def _parse_value(key: str, text: str) -> Any:
         raise CasekitError(f"{key}= has no value. To unset it, write {key}=null.")
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    if _NUMBER.fullmatch(text) or (text[0] + text[-1]) in ("[]", "{}"):
-        try:
-            return yaml().load(text)
-        except YAMLError as error:
-            raise CasekitError(f"{key}: {text} is not a valid list or mapping: {_problem(error)}") from None
+    try:
+        return yaml().load(text) if _YAML_WORD.fullmatch(text) else text
+    except (YAMLError, ValueError) as error:
+        raise CasekitError(f"{key}: {text} is not a valid list or mapping: {_problem(error)}") from None
+
+
+def _each_value(value: Any, read_text: Callable[[str], str], settle: Callable[[Any], Any] = for_settings) -> Any:
+    if isinstance(value, dict):
+        return {
+            str(key): _each_value(item, read_text, for_library if str(key).endswith(_LIBRARY_ARGUMENTS) else settle)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_each_value(item, read_text, settle) for item in value]
+    return read_text(value) if isinstance(value := settle(value), str) else value
+
+
+def _placed(text: str, recipe: Path) -> str:
+    """Paths are relative to where the command runs, unless they start from ${recipe_dir}."""
+    text = text.replace("${recipe_dir}", str(recipe.resolve().parent))
+    if _FROM_VARIABLE.match(text):
+        raise CasekitError(
+            f"{recipe}: {text} starts with a variable, and a recipe has only ${{recipe_dir}} and ~. "
+            "Write the path out, or give it on the command line, where the shell fills it in."
+        )
     return text
 
 
-def _placed(value: Any, folder: Path) -> Any:
-    """Paths are relative to where the command runs, unless they start from ${recipe_dir}."""
-    if isinstance(value, dict):
-        return {str(key): _placed(item, folder) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_placed(item, folder) for item in value]
-    return value.replace("${recipe_dir}", str(folder)) if isinstance(value, str) else value
+def _instead_of(path: Path) -> str:
+    by_stem = {Path(name).stem: name for name in shipped_names()}
+    nearest = get_close_matches(path.stem, by_stem, n=1, cutoff=0.8)
+    return f"Did you mean casekit's own {by_stem[nearest[0]]}?" if nearest else "`casekit init` writes one."
 
 
-def _problem(error: YAMLError) -> str:
+def _problem(error: Exception) -> str:
     mark = getattr(error, "problem_mark", None)
     return f"{error.problem} (line {mark.line + 1})." if mark else str(error)  # type: ignore[attr-defined]

@@ -3,7 +3,9 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from pathlib import Path
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -17,12 +19,30 @@ class Key:
     name: str
     default: str
     meaning: str
+    takes: tuple[str, ...]
+    """Kinds of value, and in backticks the values themselves."""
 
 
+_KINDS = {
+    bool: "switch",
+    int: "integer",
+    float: "number",
+    str: "text",
+    Path: "path",
+    list: "list",
+    tuple: "list",
+    dict: "mapping",
+    Settings: "section",
+}
 _STRUCTURE = [
-    Key("arms", "null", "Names, each with overrides of any section. Without it there is one arm, `default`."),
-    Key("arm", "null", "Narrow the command to these arms."),
-    Key("extends", "null", "In a file: the recipe that it builds on, relative to that file."),
+    Key(
+        "arms",
+        "null",
+        "Names, each with overrides of any section. Without it there is one arm, `default`.",
+        ("mapping",),
+    ),
+    Key("arm", "null", "Narrow the command to these arms.", ("list",)),
+    Key("extends", "null", "In a file: the recipes that it builds on, relative to it or shipped.", ("path", "list")),
 ]
 
 
@@ -31,14 +51,31 @@ def keys_of(sections: Sequence[str]) -> list[Key]:
 
 
 def _walk(name: str, field: FieldInfo) -> Iterator[Key]:
-    kinds = [field.annotation, *get_args(field.annotation)]
+    kinds = list(_alternatives(field.annotation))
     section = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None)
     if field.description:
-        yield Key(name, _shown(field), field.description)
+        takes = tuple(dict.fromkeys(word for kind in kinds for word in _words(kind)))
+        yield Key(name, _shown(field), field.description, takes)
     # The judges of evaluation take the keys of `judge`.
     if section and (section is not JudgeSettings or name == "judge"):
         for inner, inner_field in section.model_fields.items():
             yield from _walk(f"{name}.{inner}", inner_field)
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    if get_origin(annotation) is Annotated:
+        yield from _alternatives(get_args(annotation)[0])
+    elif get_origin(annotation) in (Union, UnionType):
+        yield from (kind for inner in get_args(annotation) for kind in _alternatives(inner))
+    else:
+        yield annotation
+
+
+def _words(kind: Any) -> list[str]:
+    if get_origin(kind) is Literal:
+        return [f"`{value}`" for value in get_args(kind)]
+    base = get_origin(kind) or kind
+    return [word for known, word in _KINDS.items() if isinstance(base, type) and issubclass(base, known)][:1]
 
 
 def _shown(field: FieldInfo) -> str:

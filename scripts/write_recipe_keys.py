@@ -1,0 +1,51 @@
+"""Writes docs/recipe-keys.md from the settings classes."""
+
+from pathlib import Path
+
+from casekit.cli.verbs import VERBS
+from casekit.recipe.keys import Key, keys_of
+from casekit.recipe.model import Arm
+
+PAGE = Path(__file__).parents[1] / "docs" / "recipe-keys.md"
+_TOP_LEVEL = ("output_dir", "seeds", "arms")
+_OPENING = """\
+# Recipe keys
+
+<!-- Written by `make docs` from the settings classes. Edit their docstrings, not this page. -->
+
+Every key can be set in a [recipe](recipes.md) or as `section.key=value`. `casekit VERB --help` lists those of one \
+verb. A switch is `true` or `false`. `train` also takes the keys of TRL's `SFTConfig`, and `train.lora` those of \
+peft's `LoraConfig`; see [training](training.md#keys). The judges under `evaluate` take the keys of `judge`.
+"""
+
+
+def page() -> str:
+    parts = [_OPENING, "## Top level\n", _table(keys_of(_TOP_LEVEL))]
+    for section in (name for name in Arm.model_fields if name not in _TOP_LEVEL):
+        verbs = ", ".join(f"`{verb.name}`" for verb in VERBS.values() if section in verb.reads)
+        parts += [f"## {section}\n", f"In the help of {verbs}.\n", _table(keys_of([section]))]
+    return "\n".join(parts)
+
+
+def _table(keys: list[Key]) -> str:
+    rows = [
+        (
+            f"`{key.name}`",
+            ", ".join(key.takes),
+            key.default if key.default == "required" else f"`{key.default}`",
+            _prose(key.meaning),
+        )
+        for key in keys
+    ]
+    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows]
+    return "\n".join(["| key | takes | default | meaning |", "|---|---|---|---|", *lines, ""])
+
+
+def _prose(docstring: str) -> str:
+    """Outside backticks, Markdown would take `<think>` for HTML and hide it."""
+    stretches = " ".join(docstring.split()).split("`")
+    return "`".join(text if number % 2 else text.replace("<", "&lt;") for number, text in enumerate(stretches))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
