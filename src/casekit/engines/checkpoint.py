@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -34,6 +35,11 @@ class Checkpoint:
     name: str
     revision: str | None = None
     trust_remote_code: bool = False
+
+    def __post_init__(self) -> None:
+        # It may come from arguments that no settings class checks, and transformers takes any text for yes.
+        if not isinstance(self.trust_remote_code, bool):
+            raise CasekitError(f"trust_remote_code is {self.trust_remote_code!r}. Set it to true or false.")
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -92,7 +98,17 @@ class Checkpoint:
             yield
         except CasekitError:
             raise
+        except pickle.UnpicklingError as error:
+            raise CasekitError(
+                f"The weights of {self.name!r} are damaged, or are a pickle that holds more than tensors and could run "
+                "code. Use a copy in safetensors."
+            ) from error
         except (OSError, ValueError) as error:
+            if "trust_remote_code=True" in str(error):
+                raise CasekitError(
+                    f"The model {self.name!r} needs to run code of its own. If you have read and trust that code, "
+                    "set trust_remote_code=true in the section that names the model."
+                ) from error
             raise CasekitError(
                 f"Cannot load the model {self.name!r}: {str(error).strip().splitlines()[0]}\n"
                 "Give a model folder or a Hub id; for a gated or private model, run `hf auth login` first."

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from casekit.errors import CasekitError
 from casekit.judge.index import ScoreIndex
 from casekit.judge.scores import StepScores
 from casekit.runs.files import read_if_sound, read_json, remove_leftovers, write_json, write_table
@@ -43,6 +44,8 @@ class ScoreStore:
         self._small_files: list[Path] = []
         self._merged_at, self._next_write = time.monotonic(), 0.0
         if folder:
+            if blocked := next((parent for parent in folder.parents if parent.is_file()), None):
+                raise CasekitError(f"{blocked} is a file, so scores cannot be kept in it. Set judge.store to a folder.")
             remove_leftovers(folder)
         self.refresh()
 
