@@ -1,5 +1,9 @@
 # Step-level filtering (Figure 9a of the CaSE paper): s1K-1.1 with and without its failing steps.
+# For the paper's arms alone: arm=untrained,s1k-1.1,pruned
 extends: s1.yaml
+
+curate:
+  decontaminate: true  # our addition, in every arm: s1K holds a few of MATH-500's questions
 
 arms:
   untrained:
@@ -7,6 +11,8 @@ arms:
     train: null
   s1k-1.1:
     curate: {strategy: none}
+  randomly-pruned:  # would removing as many tokens anywhere do as well?
+    curate: {strategy: random_prune}
   pruned:
     curate: {strategy: prune}
 

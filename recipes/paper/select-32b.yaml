@@ -1,8 +1,13 @@
-# Sample-level filtering (Figure 9b of the CaSE paper): three ways to choose 1,000 traces from s1's Gemini pool.
+# Sample-level filtering (Figure 9b of the CaSE paper): ways to choose 1,000 traces from s1's Gemini pool.
+# For the paper's arms alone: arm=untrained,s1k,random-1k,case-1k
 extends: s1.yaml
 
 data:
   path: simplescaling/data_ablation_full59K  # the published pool; the paper speaks of 159,000 rows
+
+curate:
+  decontaminate: true  # our addition, in every arm: s1K holds a few of MATH-500's questions
+  size: 1000
 
 arms:
   untrained:
@@ -12,8 +17,12 @@ arms:
     data: {path: simplescaling/s1K}
     curate: {strategy: none}
   random-1k:
-    curate: {strategy: random, size: 1000}
+    curate: {strategy: random}
+  length-matched-1k:  # is it only that rows whose every step passes are short?
+    curate: {strategy: length_matched}
+  correct-1k:  # or only that they are right?
+    curate: {strategy: random, answers: right}
   case-1k:
-    curate: {strategy: select, size: 1000}
+    curate: {strategy: select}
 
 output_dir: out/paper/select-32b

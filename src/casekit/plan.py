@@ -5,6 +5,7 @@ from typing import Any
 from casekit.curate.estimate import estimate_curation
 from casekit.curate.settings import CurateSettings
 from casekit.curate.stage import finished_curation
+from casekit.curate.strategies.table import STRATEGIES
 from casekit.pipeline import Pipeline, Result, model_of
 from casekit.recipe.model import Arm, Recipe
 from casekit.runs.folder import Trial
@@ -44,7 +45,7 @@ def _plan_arm(pipeline: Pipeline, name: str, arm: Arm) -> Result:
         if curated[trials[0]]:
             found["train"] = check_training(arm.train, pipeline.training_data(arm, trials[0]))
         else:
-            found["train"] = _check_uncurated(arm)
+            found["train"] = _check_uncurated(arm, found.get("rows_after_filters"))
     if arm.evaluate:
         from casekit.evaluate.stage import check_evaluation, is_evaluated
 
@@ -55,15 +56,17 @@ def _plan_arm(pipeline: Pipeline, name: str, arm: Arm) -> Result:
     return {**found, "actions": actions}
 
 
-def _check_uncurated(arm: Arm) -> Result:
+def _check_uncurated(arm: Arm, filtered_rows: int | None) -> Result:
     """The source stands in for a set that is still to be curated, so a long row may yet be pruned or left out."""
     from casekit.train.check import check_training
 
     assert arm.train and arm.curate
     data, settings = arm.require_data(), arm.train
-    if arm.curate.strategy in ("select", "random"):
-        data = data.model_copy(update={"limit": min(arm.curate.size, data.limit or arm.curate.size)})
-    may_shrink = settings.overlong == "error" and arm.curate.strategy not in ("none", "mask")
+    strategy = STRATEGIES[arm.curate.strategy]
+    bounds = [rows for rows in (arm.curate.size if strategy.takes_size else None, filtered_rows) if rows]
+    if bounds:
+        data = data.model_copy(update={"limit": min(*bounds, data.limit or bounds[0])})
+    may_shrink = settings.overlong == "error" and (strategy.prunes or bool(bounds))
     check = check_training(settings.model_copy(update={"overlong": "drop"}) if may_shrink else settings, data)
     warnings = ["The set is not curated yet, so these figures are for the source's rows."]
     if may_shrink and check["overlong_rows"]:

@@ -76,7 +76,41 @@ def test_extends_builds_on_a_file_beside_it(recipe):
     assert (arm.judge.model, arm.judge.dtype, arm.data) == ("small", "float32", load_recipe(recipe()).arms["2024"].data)
 
 
-@pytest.mark.parametrize("words", [[], ["arms=null", "evaluate.frs=true"]])
+def test_decontamination_is_against_every_arms_benchmarks_unless_it_names_its_own(recipe):
+    def against(*words):
+        arms = load_recipe(recipe(), ["arms.no.evaluate.benchmarks=gsm8k,aime24", "arm=case-1k", *words]).arms
+        return arms["case-1k"].curate.decontaminate.benchmarks
+
+    assert against("curate.decontaminate=true") == against("curate.decontaminate.rule=s1") == ("aime24", "gsm8k")
+    assert against("curate.decontaminate=math500,aqua") == ("math500", "aqua")
+    assert against("curate.decontaminate.benchmarks={mine: q.jsonl}") == ("mine=q.jsonl",)
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("curate.size=8", "curate.size is 8, against 7"),
+        ("curate.answers=right", "curate.answers is right, against any"),
+        ("judge.model=small", "judge.model is small, against big"),
+        ("data.part=attempt", "data.part is attempt, against both"),
+    ],
+)
+def test_a_control_must_have_the_keys_of_an_arm_that_it_matches(recipe, word, message):
+    control = ["arms.control.curate={strategy: length_matched, size: 7}", "arm=control"]
+    assert list(load_recipe(recipe(), control).arms) == ["control"]
+    with pytest.raises(CasekitError, match=f"'control' would not match 'case-1k'.*{message}"):
+        load_recipe(recipe(), [*control, f"arms.control.{word}"])
+
+
+def test_a_control_without_its_arm_is_warned_of(recipe, caplog):
+    load_recipe(recipe(), ["arms.control.curate.strategy=random_prune"])
+    assert "control for prune, which no arm" in caplog.text
+
+
+EVERY_FILTER = "curate={decontaminate: true, balance: topic, grader: big, s1: {subject: topic, solvers: [a, b]}}"
+
+
+@pytest.mark.parametrize("words", [[], ["arms=null", "evaluate.frs=true"], [EVERY_FILTER]])
 def test_the_resolved_recipe_loads_to_the_same_arms(recipe, tmp_path, words):
     loaded = load_recipe(recipe(), words)
     yaml().dump(loaded.resolved(), tmp_path / "resolved.yaml")
@@ -96,6 +130,9 @@ def test_a_recipe_saved_on_windows_is_the_same(recipe, encoding):
         ("arms: {a: {curate: {sise: 1}}}", [], "In arm 'a'.*Did you mean 'size'"),
         ("{}", ["curate.strategy=prun"], "curate.strategy.*'prune'"),
         ("{}", ["curate.threshold=0.4", "curate.drop_fraction=0.1"], "Set one of them"),
+        ("{}", ["curate.strategy=s1"], "needs the keys of curate.s1"),
+        ("{}", ["curate.s1.subject=topic"], "needs `solved` columns or `solvers`"),
+        ("{}", ["curate.balance=true"], "curate.balance.column is not set"),
         ("{}", ["curate.drop_fraction=20"], "less than or equal to 1"),
         ("{}", ["judge=Qwen/Qwen3-8B"], "judge.model=Qwen"),
         ("{}", ["data.path="], "has no value"),

@@ -90,6 +90,7 @@ def test_a_shipped_recipe_validates_and_its_arms_take_a_step(casekit, tmp_path, 
         judge__store=tmp_path / "scores",
         curate__threshold=0,
         curate__size=2,
+        curate__decontaminate=RECIPES / "data/quickstart_questions.jsonl",
         train__model=long_model,
         train__max_steps=1,
         seeds=0,
@@ -109,4 +110,5 @@ def test_the_paper_recipes_differ_only_in_student_data_and_curation():
             for arm in trained:
                 assert arm.train.model_dump() == s1.train.model_dump() | {"model": f"Qwen/{student}"}
                 assert (arm.judge, arm.seeds, arm.data.part) == (s1.judge, [0, 1, 2], "attempt")
+                assert arm.curate.decontaminate.benchmarks == s1.evaluate.benchmarks
     assert len(folders) == 6

@@ -1,8 +1,10 @@
 """What a strategy decides about a row."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pyarrow as pa
 
 from casekit.curate.rule import Failing
 from casekit.curate.survey import Survey
@@ -29,13 +31,21 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Drawn:
+    """A step that is pruned by chance."""
+
+    step: int
+
+
+@dataclass(frozen=True)
 class Keep:
     row: Row
     scores: StepScores | None = None
-    pruned: Sequence[Failing] = ()
+    pruned: Sequence[Failing | Drawn] = ()
     masked: Sequence[Failing] = ()
     spared: Sequence[Failing] = ()
     """Steps that fail, but hold the final answer."""
+    columns: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,7 @@ class Drop:
     entry: Entry
     reason: str
     failing: Failing | None = None
+    text: str | None = None
 
 
 Decision = Keep | Drop | BadRow
@@ -54,3 +65,7 @@ class Outcome:
     """One for each row. It may be a generator, and is read once."""
     judged: Survey | None = None
     """Of the rows that were judged in full, which stand for the pool."""
+    matched: Mapping[str, Any] | None = None
+    """How close a matched control came, once the decisions are read."""
+    columns: Mapping[str, pa.DataType] | None = None
+    """The types of `Keep.columns`, where the dataset has those in place of step scores."""

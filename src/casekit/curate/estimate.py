@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from casekit.curate.filters.chain import Filters
 from casekit.curate.rule import Threshold, thresholds_of
 from casekit.curate.settings import CurateSettings
 from casekit.curate.strategies.select import sample_size
@@ -21,19 +22,26 @@ _TOKENISED_ROWS = 300
 
 
 def estimate_curation(pool: Pool, settings: CurateSettings, time_sample: int) -> dict[str, Any]:
-    judges = STRATEGIES[settings.strategy].judges
+    strategy = STRATEGIES[settings.strategy]
+    filters = Filters(pool, settings, asks=False)
+    filtered = filters.run()
     rows = steps = 0
     unjudged: dict[int, int] = {}
     for row in progress("reading", "traces", len(pool), pool.read(range(len(pool)))):
         if isinstance(row, Row):
             rows += 1
             steps += len(row.steps.all)
-            if judges and pool.stored(row).unjudged:
+            if strategy.judges and row.index not in filtered.removed and pool.stored(row).unjudged:
                 unjudged[row.index] = _characters(row.steps.all)
     counts: dict[str, Any] = {"rows": rows, "rows_set_aside": len(pool) - rows, "steps": steps}
     if rows < len(pool):
         logger.warning("%d rows hold no usable trace. The first: %s", len(pool) - rows, pool.first_bad_row())
-    if not judges:
+    left = rows - len(filtered.removed)
+    if filters.filters:
+        counts |= {"rows_after_filters": left, "funnel": filtered.funnel(rows), "filters": filtered.stages}
+        counts["replies_to_write"] = [writer.cost() for writer in filters.writers if writer.unasked]
+        _tell(counts)
+    if not strategy.judges:
         return {**counts, "traces_to_judge": 0, "judge_tokens": 0}
 
     thresholds = thresholds_of(settings, pool.judge)
@@ -45,9 +53,9 @@ def estimate_curation(pool: Pool, settings: CurateSettings, time_sample: int) ->
     counts |= {
         "traces_to_judge": len(unjudged),
         "judge_tokens": tokens,
-        "judge_tokens_exact": len(drawn) == len(unjudged),
+        "judge_tokens_exact": len(drawn) == len(unjudged) and filters.settled,
     }
-    counts["lazy"] = settings.strategy == "select" and settings.lazy and settings.drop_fraction is None
+    counts["lazy"] = strategy.lazy and settings.lazy and settings.drop_fraction is None
     if not time_sample or not sample:
         return counts
 
@@ -56,9 +64,25 @@ def estimate_curation(pool: Pool, settings: CurateSettings, time_sample: int) ->
     counts["tokens_a_second"] = sum(costs[:time_sample]) / seconds
     counts["hours"] = tokens / counts["tokens_a_second"] / 3600
     if counts["lazy"]:
-        share = _lazy_share(timed, scores, thresholds, settings, rows)
+        share = _lazy_share(timed, scores, thresholds, settings, left)
         counts |= {"lazy_judge_tokens": round(share * tokens), "lazy_hours": share * counts["hours"]}
     return counts
+
+
+def _tell(counts: dict[str, Any]) -> None:
+    waiting = counts["replies_to_write"]
+    logger.info(
+        "The filters leave %s%d of %d rows.",
+        "at most " if waiting else "",
+        counts["rows_after_filters"],
+        counts["rows"],
+    )
+    for cost in waiting:
+        logger.info(
+            "The %(role)s, %(model)s, has up to %(replies)d replies to write: about %(prompt_tokens)d tokens to read, "
+            "and at most %(most_reply_tokens)d to write.",
+            cost,
+        )
 
 
 def _characters(steps: Sequence[str]) -> int:

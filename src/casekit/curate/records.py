@@ -1,6 +1,6 @@
 """The rows of a curated dataset and of its decisions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -30,7 +30,9 @@ _MASKS = {"masked_thinking": _SPANS, "masked_attempt": _SPANS}
 
 
 class DatasetRecords:
-    def __init__(self, aspects: Sequence[str], masking: bool, others: pa.Schema) -> None:
+    def __init__(
+        self, aspects: Sequence[str], masking: bool, columns: Mapping[str, pa.DataType], others: pa.Schema
+    ) -> None:
         self.aspects, self.masking = aspects, masking
         own = {
             **dict.fromkeys(["id", "question", "thinking", "attempt", "gold", "system"], pa.string()),
@@ -38,6 +40,7 @@ class DatasetRecords:
             **({"step_lengths": pa.list_(pa.int32())} if aspects else {}),
             **dict.fromkeys(aspects, pa.list_(pa.float64())),
             **(_MASKS if masking else {}),
+            **columns,
         }
         # A source's own masks would point into text that may have been pruned since.
         taken = {*own, *_MASKS}
@@ -66,6 +69,7 @@ class DatasetRecords:
             "system": trace.system,
             "messages": [{"role": role, "content": content} for role, content in turns if content is not None],
             **{self._names[name]: value for name, value in trace.columns.items()},
+            **keep.columns,
         }
         if keep.scores:
             columns: dict[str, Sequence[Any]] = {"step_lengths": list(map(len, steps.all)), **keep.scores}
@@ -93,17 +97,17 @@ def decision_records(decision: Decision) -> Iterator[Record]:
     elif isinstance(decision, Drop):
         cause = vars(decision.failing) if decision.failing else {}
         row = {"id": decision.entry.id, "key": decision.entry.key}
-        yield {**row, "action": "drop_row", "reason": decision.reason, **cause}
+        yield {**row, "action": "drop_row", "reason": decision.reason, "text": decision.text, **cause}
     else:
         steps = decision.row.steps.all
         for action, found in (("prune", decision.pruned), ("mask", decision.masked), ("spare", decision.spared)):
             for failing in found:
-                reason = f"fails {failing.aspect}" + (", but holds the final answer" if action == "spare" else "")
+                reason = f"fails {failing.aspect}" if isinstance(failing, Failing) else "drawn at random"
                 yield {
                     "id": decision.row.trace.id,
                     "key": decision.row.key,
                     "action": f"{action}_step",
-                    "reason": reason,
+                    "reason": reason + (", but holds the final answer" if action == "spare" else ""),
                     "text": steps[failing.step],
                     **vars(failing),
                 }

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from casekit.curate.card import dataset_card
 from casekit.curate.decision import Decision, Keep
+from casekit.curate.filters.chain import Filters
 from casekit.curate.provenance import scores_of, source_of
 from casekit.curate.records import DECISIONS, DatasetRecords, decision_records
 from casekit.curate.rule import thresholds_of
@@ -35,20 +37,34 @@ def curated_folder(settings: CurateSettings, trial: Trial) -> Path:
     return trial.folder if STRATEGIES[settings.strategy].draws_for_each_seed else trial.arm_folder
 
 
+def check_curation(pool: Pool, settings: CurateSettings) -> None:
+    """Raise now for a column, benchmark or model that the filters would not find. Loads no weights."""
+    _ = Filters(pool, settings).identity
+
+
 def finished_curation(pool: Pool, settings: CurateSettings, trial: Trial) -> dict[str, Any] | None:
     """The summary of an earlier curation that doing it again would only repeat."""
+    return _finished(Filters(pool, settings), settings, trial)
+
+
+def _finished(filters: Filters, settings: CurateSettings, trial: Trial) -> dict[str, Any] | None:
     folder = curated_folder(settings, trial)
     if not all(any(folder.glob(name)) for name in (_SUMMARY, "decisions.parquet", "dataset/data/*.parquet")):
         return None
     stored = read_json(folder / _SUMMARY)
     # One from before `sampled` was recorded is made again, from the stored scores.
-    if stored["fingerprint"] != _fingerprint(pool, settings, trial) or not stored["final"] or "sampled" not in stored:
+    if (
+        stored["fingerprint"] != _fingerprint(filters, settings, trial)
+        or not stored["final"]
+        or "sampled" not in stored
+    ):
         return None
     return {"dataset": str(folder / "dataset"), **stored["summary"], "skipped": True}
 
 
 def curate(pool: Pool, settings: CurateSettings, trial: Trial) -> dict[str, Any]:
     folder = curated_folder(settings, trial)
+    filters = Filters(pool, settings)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".curating")
     try:
@@ -59,28 +75,38 @@ def curate(pool: Pool, settings: CurateSettings, trial: Trial) -> dict[str, Any]
     with held:
         for name in ("dataset", "decisions.parquet", _SUMMARY):
             remove_leftovers(folder, name, seconds=-math.inf)
-        return finished_curation(pool, settings, trial) or _curate(pool, settings, trial, folder)
+        return _finished(filters, settings, trial) or _curate(filters, settings, trial, folder)
 
 
-def _curate(pool: Pool, settings: CurateSettings, trial: Trial, folder: Path) -> dict[str, Any]:
-    strategy = STRATEGIES[settings.strategy]
+def _curate(filters: Filters, settings: CurateSettings, trial: Trial, folder: Path) -> dict[str, Any]:
+    pool, strategy = filters.pool, STRATEGIES[settings.strategy]
     judge = pool.judge if strategy.judges else None
     source = source_of(pool.source)
-    outcome = strategy.decide(pool, settings, trial.seed)
-    records = DatasetRecords(judge.aspects if judge else [], settings.strategy == "mask", pool.source.columns_schema)
+    thresholds = judge and thresholds_of(settings, judge)
+    filtered = filters.run()
+    outcome = strategy.decide(pool.narrowed(filtered.left), settings, trial.seed)
+    aspects = judge.aspects if judge and outcome.columns is None else []
+    records = DatasetRecords(aspects, strategy.masks, outcome.columns or {}, pool.source.columns_schema)
     tally = Tally(judge.method.engine.count_tokens if judge else None)
-    made_by = {
+    made_by: dict[str, Any] = {
         "data": pool.source.settings.model_dump(mode="json", exclude_none=True),
         "curate": settings.model_dump(mode="json", exclude_none=True),
         "judge": judge and {"model": judge.settings.model, "fingerprint": judge.fingerprint},
     }
+    if filters.writers:
+        made_by["models"] = [
+            {"role": each.role, "model": each.settings.model, "fingerprint": each.fingerprint}
+            for each in filters.writers
+        ]
     (folder / _SUMMARY).unlink(missing_ok=True)
     with whole_folder(folder / "dataset") as dataset:
-        _write(progress("writing", "rows", len(pool), outcome.decisions), records, tally, dataset, folder)
+        decisions = chain(filtered.drops(pool), outcome.decisions)
+        _write(progress("writing", "rows", len(pool), decisions), records, tally, dataset, folder)
         summary = {
             "strategy": settings.strategy,
-            **tally.summary(),
+            **tally.summary(filtered),
             "judged": outcome.judged and outcome.judged.statistics,
+            "matched": outcome.matched,
         }
         if summary["rows_set_aside"] == summary["rows_in"]:
             raise CasekitError(f"No row holds a usable trace. The first: {tally.first_bad_row}")
@@ -93,17 +119,21 @@ def _curate(pool: Pool, settings: CurateSettings, trial: Trial, folder: Path) ->
             folder / "decisions.parquet",
             tally.first_bad_row,
         )
+    if matched := outcome.matched:
+        logger.info(
+            "Matched %s's %.0f %s with %.0f.", strategy.controls, matched["target"], matched["unit"], matched["reached"]
+        )
     # Verdicts that failed may come on another try, and change the set.
-    final = not (judge and judge.met_failures)
+    final = filters.settled and not (judge and judge.met_failures)
     write_json(
         folder / _SUMMARY,
         {
-            "fingerprint": _fingerprint(pool, settings, trial),
+            "fingerprint": _fingerprint(filters, settings, trial),
             "final": final,
             "settings": made_by,
             "source": source,
             "scores": scores_of(judge, trial.run),
-            "thresholds": thresholds_of(settings, judge) if judge and settings.drop_fraction is None else None,
+            "thresholds": thresholds if settings.drop_fraction is None else None,
             "sampled": outcome.judged.sampled if outcome.judged else [],
             "summary": summary,
         },
@@ -132,8 +162,8 @@ def _name_by_content(dataset: Path) -> str:
     return name
 
 
-def _fingerprint(pool: Pool, settings: CurateSettings, trial: Trial) -> str:
-    strategy = STRATEGIES[settings.strategy]
+def _fingerprint(filters: Filters, settings: CurateSettings, trial: Trial) -> str:
+    pool, strategy = filters.pool, STRATEGIES[settings.strategy]
     return fingerprint(
         [
             pool.source.version,
@@ -141,5 +171,6 @@ def _fingerprint(pool: Pool, settings: CurateSettings, trial: Trial) -> str:
             settings.model_dump(mode="json", exclude_defaults=True),
             [pool.judge.fingerprint, pool.judge.thresholds] if strategy.judges else None,
             trial.seed if strategy.draws_for_each_seed else None,
+            *filters.identity,
         ]
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from casekit.curate.decision import Decision, Drop, Entry, Keep
+from casekit.curate.filters.chain import Filtered
 from casekit.traces.trace import BadRow
 
 # Tokenising a whole pool would take longer than curating it, so this many rows give the tokens per character.
@@ -50,7 +51,7 @@ class Tally:
         )
         if self.count_tokens is None or keep.scores is None:
             return
-        removed = {failing.step for failing in (*keep.pruned, *keep.masked)}
+        removed = {failing.step for failing in keep.pruned} | {failing.step for failing in keep.masked}
         unjudged = set(keep.scores.unjudged) - removed
         unsplit = (trace.thinking if not keep.row.steps.thinking else "") + (
             trace.attempt if not keep.row.steps.attempt else ""
@@ -66,7 +67,7 @@ class Tally:
                 self._sampled[kind] += len(text)
                 self._sampled_tokens[kind] += self.count_tokens(text)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, filtered: Filtered) -> dict[str, Any]:
         counts = self.counts
         removed, judged, unjudged = (
             self._characters[kind] * self._sampled_tokens[kind] / max(1, self._sampled[kind])
@@ -91,8 +92,10 @@ class Tally:
             "funnel": [
                 {"stage": "in the source", "rows": counts["rows_in"]},
                 {"stage": "with a usable trace", "rows": usable},
+                *filtered.funnel(usable),
                 {"stage": "in the set", "rows": counts["rows_out"]},
             ],
+            "filters": filtered.stages,
             "lengths": {"edges": _EDGES, "before": self._before, "after": self._after},
         }
 

@@ -57,15 +57,28 @@ class Crew(Protocol):
 class Pool:
     def __init__(self, source: TraceSource, judge: Judge, crew: Crew | None = None) -> None:
         self.source, self.judge, self.crew = source, judge, crew
+        self.indices: Sequence[int] = range(len(source))
+        """The source's rows that are in the pool."""
 
     def __len__(self) -> int:
-        return len(self.source)
+        return len(self.indices)
+
+    def narrowed(self, indices: Sequence[int]) -> "Pool":
+        pool = Pool(self.source, self.judge, self.crew)
+        pool.indices = indices
+        return pool
+
+    def traces(self, doing: str | None = None) -> Iterator[tuple[int, Trace]]:
+        """The usable rows, not split into steps, with a progress bar if told what it is for."""
+        traces = self._take(self.indices)
+        for index, trace in progress(doing, "traces", len(self), traces) if doing else traces:
+            if isinstance(trace, Trace):
+                yield index, trace
 
     def read(self, indices: Iterable[int]) -> Iterator[Row | BadRow]:
-        waiting, part = iter(indices), self.source.settings.part
-        while some := list(islice(waiting, _ROWS_A_READ)):
-            for index, trace in zip(some, self.source.take(some), strict=True):
-                yield trace if isinstance(trace, BadRow) else Row(index, trace, steps_of(trace, part))
+        part = self.source.settings.part
+        for index, trace in self._take(indices):
+            yield trace if isinstance(trace, BadRow) else Row(index, trace, steps_of(trace, part))
 
     def first_bad_row(self) -> str:
         return next((trace.reason for trace in self.source if isinstance(trace, BadRow)), "")
@@ -91,6 +104,11 @@ class Pool:
             statistics.add(each.scores)
         statistics.warn()
         return statistics
+
+    def _take(self, indices: Iterable[int]) -> Iterator[tuple[int, Trace | BadRow]]:
+        waiting = iter(indices)
+        while some := list(islice(waiting, _ROWS_A_READ)):
+            yield from zip(some, self.source.take(some), strict=True)
 
     def _judged_here(self, rows: Iterable[Row], sieve: Sieve | None) -> Generator[Judged, None, None]:
         def task(row: Row) -> Task:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from casekit.curate.controls import check_controls
 from casekit.errors import CasekitError
 from casekit.recipe.documents import Document, merge, parse_overrides, read_document
 from casekit.recipe.model import Arm, Recipe
@@ -33,6 +34,16 @@ def load_recipe(path: str | Path | None, overrides: Sequence[str] = ()) -> Recip
         except CasekitError as error:
             raise CasekitError(f"In arm {name!r}: {error}" if whole.get("arms") else str(error)) from None
 
+    benchmarks = _benchmarks_of(arms)
+    arms = {name: _decontaminating(arm, benchmarks) for name, arm in arms.items()}
+    check_controls(
+        {
+            name: arm.model_dump(include={"data", "judge", "curate"})
+            for name, arm in arms.items()
+            if arm.data and arm.curate
+        }
+    )
+
     chosen = [str(name) for name in as_list(whole.get("arm")) or arms]
     for name in chosen:
         if name not in arms:
@@ -52,6 +63,19 @@ def _arms_of(document: Document) -> dict[str, Document]:
         if "output_dir" in (own or {}):
             raise CasekitError(f"Arm {name!r} sets output_dir, but all arms share one. Set it at the top.")
     return {name: own or {} for name, own in arms.items()}
+
+
+def _benchmarks_of(arms: Mapping[str, Arm]) -> tuple[str, ...]:
+    """Those of every arm, so that all draw from one pool."""
+    asked = (arm.evaluate.benchmarks for arm in arms.values() if arm.evaluate and not arm.evaluate.outputs)
+    return tuple(dict.fromkeys(entry for entries in asked for entry in entries))
+
+
+def _decontaminating(arm: Arm, benchmarks: tuple[str, ...]) -> Arm:
+    if not (arm.curate and arm.curate.decontaminate) or arm.curate.decontaminate.benchmarks:
+        return arm
+    filled = arm.curate.decontaminate.model_copy(update={"benchmarks": benchmarks})
+    return arm.model_copy(update={"curate": arm.curate.model_copy(update={"decontaminate": filled})})
 
 
 def _completed(document: Document, common: Document) -> Document:

@@ -15,19 +15,23 @@ logger = logging.getLogger(__name__)
 
 
 def keep_all(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
-    return Outcome(row if isinstance(row, BadRow) else Keep(row) for row in pool.read(range(len(pool))))
+    return Outcome(row if isinstance(row, BadRow) else Keep(row) for row in pool.read(pool.indices))
 
 
 def draw_at_random(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
     listed = list_rows(pool)
     drawn = shuffled(listed, f"random {seed}")[: settings.size]
-    if len(drawn) < settings.size:
-        logger.warning("curate.size is %d, but the pool has only %d usable rows.", settings.size, len(drawn))
+    warn_if_few(len(drawn), settings)
     return Outcome(decide(pool, listed, {entry.index for entry in drawn}, Keep, lambda entry: Drop(entry, "not drawn")))
 
 
+def warn_if_few(rows: int, settings: CurateSettings) -> None:
+    if rows < settings.size:
+        logger.warning("curate.size is %d, but there are only %d rows to choose from.", settings.size, rows)
+
+
 def list_rows(pool: Pool) -> list[Entry | BadRow]:
-    rows = progress("reading", "traces", len(pool), pool.read(range(len(pool))))
+    rows = progress("reading", "traces", len(pool), pool.read(pool.indices))
     return [row if isinstance(row, BadRow) else Entry.of(row) for row in rows]
 
 

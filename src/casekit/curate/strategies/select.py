@@ -5,16 +5,18 @@ import math
 from bisect import insort
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
 
 from casekit.curate.decision import Drop, Entry, Keep, Outcome
 from casekit.curate.rule import Rule, Threshold, thresholds_of
 from casekit.curate.settings import CurateSettings
 from casekit.curate.strategies.rows import decide, list_rows, shuffled
 from casekit.curate.strategies.steps import judge_everything
-from casekit.curate.survey import survey
+from casekit.curate.survey import Survey, survey
 from casekit.judge.pool import Pool
 from casekit.judge.scores import StepScores
 from casekit.progress import progress
+from casekit.traces.trace import BadRow
 
 logger = logging.getLogger(__name__)
 
@@ -49,12 +51,20 @@ class Shortlist:
             del self.best[self.size :]
 
 
+@dataclass(frozen=True)
+class Selection:
+    listed: list[Entry | BadRow]
+    chosen: set[int]
+    shortlist: Shortlist
+    judged: Survey
+
+
 def sample_size(settings: CurateSettings, rows: int) -> int:
     """Rows that a lazy selection reads only in part would bias the pool's statistics, so a sample is judged in full."""
     return min(500, math.ceil(rows / 50)) if settings.sample is None else settings.sample
 
 
-def select(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
+def selection(pool: Pool, settings: CurateSettings) -> Selection:
     thresholds = thresholds_of(settings, pool.judge)
     listed = list_rows(pool)
     order = shuffled(listed, f"select {settings.seed}")
@@ -78,6 +88,12 @@ def select(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
             len(order),
             settings.size,
         )
+    return Selection(listed, chosen, shortlist, statistics)
+
+
+def select(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
+    selected = selection(pool, settings)
+    shortlist = selected.shortlist
 
     def drop(entry: Entry) -> Drop:
         if not entry.steps:
@@ -85,13 +101,14 @@ def select(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
         if shortlist.outranked(entry.index):
             return Drop(entry, "the set was full before its turn")
         scores = pool.judge.store.get(entry.key)
-        if scores and (failing := rule.failing(entry.key, scores)):
+        if scores and (failing := shortlist.rule.failing(entry.key, scores)):
             return Drop(entry, "a step fails", failing[0])
         if shortlist.outranked(entry.index, scores):
             return Drop(entry, "its weakest step is weaker than those of the chosen rows")
         return Drop(entry, "a step has no verdict")
 
-    return Outcome(decide(pool, listed, chosen, lambda row: Keep(row, pool.stored(row)), drop), statistics)
+    decisions = decide(pool, selected.listed, selected.chosen, lambda row: Keep(row, pool.stored(row)), drop)
+    return Outcome(decisions, selected.judged)
 
 
 def _fill(shortlist: Shortlist, pool: Pool, order: Sequence[Entry]) -> None:

@@ -27,10 +27,10 @@ def mask(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
 
 def judge_everything(pool: Pool, settings: CurateSettings) -> tuple[Rule, Survey]:
     thresholds = thresholds_of(settings, pool.judge)
-    statistics = survey(pool, range(len(pool)), thresholds, settings.seed)
+    statistics = survey(pool, pool.indices, thresholds, settings.seed)
     if settings.drop_fraction is None:
         return Threshold(thresholds), statistics
-    rows = progress("ranking steps", "traces", len(pool), pool.read(range(len(pool))))
+    rows = progress("ranking steps", "traces", len(pool), pool.read(pool.indices))
     scored = ((row.key, pool.stored(row)) for row in rows if isinstance(row, Row))
     return LowestShare.of(settings.drop_fraction, list(thresholds), scored), statistics
 
@@ -50,7 +50,7 @@ def _filter_steps(pool: Pool, settings: CurateSettings, masking: bool) -> Outcom
     rule, statistics = judge_everything(pool, settings)
 
     def decisions() -> Iterator[Decision]:
-        for row in pool.read(range(len(pool))):
+        for row in pool.read(pool.indices):
             if isinstance(row, BadRow):
                 yield row
                 continue

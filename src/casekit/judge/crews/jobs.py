@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from casekit.engines.base import Engine, Failure, Generation, Prompt, Sampling
+from casekit.engines.registry import open_engine
+from casekit.engines.settings import EngineSettings
 from casekit.errors import CasekitError
 from casekit.judge.judge import Judge
 from casekit.judge.pool import Judged, Pool, Sieve
@@ -42,22 +45,37 @@ class Report:
 
 
 class Worker:
-    """Keeps its judge loaded from one chunk to the next."""
+    """Keeps one model loaded from one chunk to the next: its judge, or the one that last wrote."""
 
     def __init__(self) -> None:
         self._job: Job | None = None
         self._pool: Pool | None = None
+        self._writers: dict[str, Engine] = {}
 
     def judge(self, job: Job, indices: Sequence[int], sieve: Sieve | None) -> Report:
         """The scores are in the store before this returns."""
+        self._close_writers()
         pool = self._open(job)
         traces, usage = pool.judge.judged_traces, pool.judge.usage.copy()
         rows = list(pool.judged(indices, sieve))
         return Report(rows, pool.judge.judged_traces - traces, pool.judge.usage - usage)
 
+    def write(
+        self, model: str, settings: EngineSettings, prompts: Sequence[Prompt]
+    ) -> list[tuple[int, Generation | Failure]]:
+        if (name := repr((model, settings))) not in self._writers:
+            self.close()
+            self._writers[name] = open_engine(model, settings)
+        return list(self._writers[name].generate(prompts, Sampling())) if prompts else []
+
     def close(self) -> None:
+        self._close_writers()
         if self._pool is not None:
             self._pool.judge.close()
+
+    def _close_writers(self) -> None:
+        while self._writers:
+            self._writers.popitem()[1].close()
 
     def _open(self, job: Job) -> Pool:
         if self._pool is None or job != self._job:

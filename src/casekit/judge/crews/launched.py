@@ -1,10 +1,12 @@
 """The processes of `accelerate launch` or `torchrun` as a crew, working in rounds."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
+from casekit.engines.base import Failure, Generation, Prompt
+from casekit.engines.settings import EngineSettings
 from casekit.judge.crews.jobs import Job, Report, Worker, chunks
 from casekit.judge.pool import Judged, Pool, Sieve
 from casekit.runs.workers import Workers
@@ -19,6 +21,13 @@ class _Round:
     chunks: list[Sequence[int]]
 
 
+@dataclass(frozen=True)
+class _Writing:
+    model: str
+    settings: EngineSettings
+    prompts: Sequence[Prompt]
+
+
 class LaunchedCrew:
     def __init__(self, workers: Workers) -> None:
         self.workers = workers
@@ -29,8 +38,8 @@ class LaunchedCrew:
         try:
             if self.workers.is_main:
                 return self.workers.gather(work())[0]
-            while isinstance(order := self.workers.gather(None)[0], _Round):
-                self._take_part(order)
+            while isinstance(order := self.workers.gather(None)[0], _Round | _Writing):
+                self._take_part(order) if isinstance(order, _Round) else self._write_part(order)
             return order  # type: ignore[return-value]
         finally:
             self._worker.close()
@@ -40,6 +49,18 @@ class LaunchedCrew:
         while some := list(islice(waiting, self.workers.count)):
             self.workers.gather(this_round := _Round(job, sieve, some))
             yield from [row for report in self._take_part(this_round) for row in report.hand_to(pool.judge)]
+
+    def write(
+        self, model: str, settings: EngineSettings, prompts: Sequence[Prompt]
+    ) -> Iterator[tuple[int, Generation | Failure]]:
+        """Each prompt's index and greedy reply, from a copy of the model in every process."""
+        self.workers.gather(writing := _Writing(model, settings, prompts))
+        yield from self._write_part(writing)
+
+    def _write_part(self, writing: _Writing) -> list[tuple[int, Generation | Failure]]:
+        places = list(self.workers.share(range(len(writing.prompts))))
+        own = self._worker.write(writing.model, writing.settings, [writing.prompts[place] for place in places])
+        return [each for part in self.workers.gather([(places[n], reply) for n, reply in own]) for each in part]
 
     def _take_part(self, this_round: _Round) -> list[Report]:
         own = [self._worker.judge(this_round.job, c, this_round.sieve) for c in self.workers.share(this_round.chunks)]

@@ -1,0 +1,1 @@
+"""Each filter removes rows before any step is judged."""

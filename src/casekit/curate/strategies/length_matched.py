@@ -1,0 +1,51 @@
+"""The control for `select`: as many rows, as long, drawn at random."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from casekit.curate.decision import Drop, Entry, Keep, Outcome
+from casekit.curate.settings import CurateSettings
+from casekit.curate.strategies.rows import decide, shuffled
+from casekit.curate.strategies.select import selection
+from casekit.judge.pool import Pool
+
+logger = logging.getLogger(__name__)
+
+_WIDTH, _ROWS = 1.05, 16
+
+
+def length_matched(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
+    selected = selection(pool, settings)
+    entries = [entry for entry in selected.listed if isinstance(entry, Entry)]
+    theirs: list[Entry] = []
+    drawn: list[Entry] = []
+    for stratum in _strata(entries):
+        wanted = [entry for entry in stratum if entry.index in selected.chosen]
+        theirs += wanted
+        drawn += shuffled(stratum, f"length_matched {seed}")[: len(wanted)] if wanted else []
+    chosen = {entry.index for entry in drawn}
+    ours, target = (fmean([entry.characters for entry in each] or [0]) for each in (drawn, theirs))
+    matched = {"unit": "mean characters", "target": target, "reached": ours}
+    matched["share_in_common"] = common = len(chosen & selected.chosen) / max(1, len(chosen))
+    if abs(ours - target) > target / 10:
+        logger.warning(
+            "The pool allows only a loose match: %.0f characters a row, against select's %.0f.", ours, target
+        )
+    if common > 0.5:
+        logger.warning("%.0f%% of the control's rows are also select's, so the two can differ little.", 100 * common)
+    decisions = decide(pool, selected.listed, chosen, Keep, lambda entry: Drop(entry, "not drawn"))
+    return Outcome(decisions, selected.judged, matched=matched, columns={})
+
+
+def _strata(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+    """Rows of about one length. Each row's nearest match would be itself, so a stratum is wide enough to draw from."""
+    ordered = sorted(entries, key=lambda entry: entry.characters)
+    least, start = min(_ROWS, math.isqrt(len(ordered))), 0
+    for place, entry in enumerate(ordered):
+        is_new = entry.characters > max(_WIDTH * ordered[start].characters, ordered[place - 1].characters)
+        if is_new and min(place - start, len(ordered) - place) >= least:
+            yield ordered[start:place]
+            start = place
+    yield ordered[start:]
