@@ -26,9 +26,8 @@ def test_guided_inference_compares_each_prompt_with_its_own_models_baseline(scri
     summary = run_recipe(
         "guided-inference.yaml", script, reply, capsys, *overrides, "seeds=0", f"output_dir={tmp_path / 'out'}"
     )
-    guided = summary["differences"]["r1-70b-multi-aspect"]
-    assert guided["against"] == "r1-70b"
-    assert guided["benchmarks"]["sums"]["accuracy"]["value"] == 0.25
+    guided = next(each for each in summary["comparisons"] if each["arm"] == "r1-70b-multi-aspect")
+    assert (guided["against"], guided["measure"], guided["value"]) == ("r1-70b", "accuracy", 0.25)
     assert set(summary["arms"]["qwq"]["benchmarks"]["sums"]["aspects"]) == {"relevance", "coherence"}
 
 

@@ -8,6 +8,7 @@ from scipy.stats import spearmanr
 from casekit import CasekitError
 from casekit.evaluate.summary import summarise, tables
 from casekit.judge.rubric import RUBRIC
+from casekit.runs.files import write_json
 from tests.support.scripted_engine import write_jsonl
 
 
@@ -40,7 +41,8 @@ def shown(summary):
 
 def test_single_runs_on_thirty_questions_do_not_tell_arms_apart(evaluated):
     summary = summarise([evaluated("s1k", 14), evaluated("case", 17)])
-    gap = summary["differences"]["case"]["benchmarks"]["first"]["accuracy"]
+    [gap] = summary["comparisons"]
+    assert gap["sentence"].startswith("No detectable difference between case and s1k in accuracy on first: +10.0")
     assert gap["low"] < 0 < gap["value"] == pytest.approx(0.1)
     assert "+10.0 [-" in shown(summary)
 
@@ -78,3 +80,18 @@ def test_ranks_by_accuracy_stand_beside_ranks_by_frs(evaluated):
 
 def test_no_results_give_no_tables(trial):
     assert tables(summarise([trial])) == []
+
+
+def test_the_curating_judge_is_known_from_the_run_folder(evaluated):
+    keys = {"ratings": (3,), "frs": {"judge": {"model": "rater"}}}
+    trials = [evaluated(arm, 10, **keys) for arm in ("case", "plain", "control")]
+    for folder in (trials[0].arm_folder, trials[2].folder):
+        write_json(folder / "curation.json", {"settings": {"judge": {"model": "rater"}}})
+    summary = summarise(trials)
+    assert [(each["arm"], each["against"]) for each in summary["comparisons"]] == [
+        ("case", "plain"),
+        ("case", "control"),
+    ]
+    [note] = summary["notes"]
+    assert "The judge that chose the data of case also gave" in note
+    assert tables(summary)[-1] == f"Note: {note}"

@@ -1,124 +1,121 @@
-"""Figures that cross arms: paired differences, and ranks by accuracy beside ranks by FRS."""
+"""Did curation help? Which arms are compared, on what, and what each difference means in plain words."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from itertools import combinations
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.stats import rankdata
 
-from casekit.evaluate.confidence import most_confident
-from casekit.evaluate.estimates import difference, question_means
-from casekit.evaluate.figures import solution_passes
-from casekit.evaluate.samples import Sample, by_benchmark
-from casekit.intervals import Estimate
-from casekit.judge.rubric import reasoning_score
+from casekit.evaluate.measures import HELD_OUT_LOSS, Measured
+from casekit.evaluate.paired import POWER, Difference, paired_difference
 
-Arms = Mapping[str, Sequence[Sample]]
-Draws = NDArray[np.float64]
-"""[draw, arm]. Draw 0 is the questions as they are, and the others are bootstrap samples of them."""
-
-_DRAWS = 1000
-# Two arms correlate perfectly whatever their figures.
-_FEWEST_TO_CORRELATE = 3
+Comparison = dict[str, Any]
 
 
-def differences(arms: Arms, models: Mapping[str, str | None]) -> dict[str, Any]:
-    """Each arm less an earlier one with the same model, or else less the first, on the questions that both have."""
-    names, compared = list(arms), {}
-    for place, arm in enumerate(names[1:], 1):
-        against = next((other for other in names[:place] if models[arm] and models[other] == models[arm]), names[0])
-        ours, base = by_benchmark(arms[arm]), by_benchmark(arms[against])
-        gaps = {name: _paired(samples, base[name]) for name, samples in ours.items() if name in base}
-        compared[arm] = {"against": against, "benchmarks": gaps}
-    return compared
+def compare(arms: Sequence[Measured]) -> dict[str, Any]:
+    comparisons = [found for pair in _pairs(arms) for found in _compare_pair(*pair)]
+    tested = sorted((found for found in comparisons if found["p"] is not None), key=lambda found: found["p"])
+    stands = True
+    for rank, found in enumerate(tested):
+        # Holm's method.
+        stands &= found["p"] < 0.05 / (len(tested) - rank)
+        if found["differs"] and not stands:
+            found["warnings"].append(
+                f"Among {len(tested)} comparisons, a difference this weak may be chance: it fails Holm's correction."
+            )
+    return {"comparisons": comparisons, "notes": list(_notes(arms))}
 
 
-def _paired(samples: Sequence[Sample], base: Sequence[Sample]) -> dict[str, Any]:
-    def gap(measure: Callable[[Sample], float]) -> Estimate:
-        ours, theirs = (question_means((s.question_id, measure(s)) for s in side) for side in (samples, base))
-        return difference(
-            (question, value - theirs[question]) for question, value in ours.items() if question in theirs
-        )
-
-    aspects = [aspect for aspect in samples[0].passing_steps or () if aspect in (base[0].passing_steps or ())]
-    return {
-        "questions": len({sample.question_id for sample in samples} & {sample.question_id for sample in base}),
-        "accuracy": gap(lambda sample: sample.correct),
-        "aspects": {aspect: gap(partial(solution_passes, aspect=aspect)) for aspect in aspects},
-    }
+def _pairs(arms: Sequence[Measured]) -> Iterator[tuple[Measured, Measured]]:
+    """An arm that a judge curated meets every other. Without one, each meets the first of its model, or the first."""
+    if any(arm.curated_by for arm in arms):
+        for place, arm in enumerate(arms):
+            if arm.curated_by:
+                yield from ((arm, other) for at, other in enumerate(arms) if at < place or not other.curated_by)
+        return
+    for place, arm in enumerate(arms[1:], 1):
+        yield arm, next((other for other in arms[:place] if arm.model and other.model == arm.model), arms[0])
 
 
-def rankings(arms: Arms, percents: Mapping[str, int]) -> dict[str, Any]:
-    """Of the arms that have FRS at their `percents`, on the benchmarks where all of them have it."""
-    split = {arm: by_benchmark(arms[arm]) for arm in percents}
-    split = {arm: each for arm, each in split.items() if any(sample.ratings for sample in arms[arm])}
-    if len(split) < 2:
-        return {}
-    accuracy: dict[str, Draws] = {}
-    frs: dict[str, Draws] = {}
-    generator = np.random.default_rng(0)
-    for name in next(iter(split.values())):
-        kept = [most_confident(each.get(name, []), percents[arm]) for arm, each in split.items()]
-        scores = [[(s.question_id, reasoning_score(s.ratings)) for s in some if s.ratings] for some in kept]
-        if not all(scores):
+def _compare_pair(arm: Measured, against: Measured) -> Iterator[Comparison]:
+    for (benchmark, measure), ours in arm.values.items():
+        if not (theirs := against.values.get((benchmark, measure))):
             continue
-        right = [question_means((s.question_id, s.correct) for s in each[name]).items() for each in split.values()]
-        questions = sorted({question for observed in right for question, _ in observed})
-        drawn = generator.multinomial(len(questions), np.full(len(questions), 1 / len(questions)), _DRAWS)
-        weights = np.vstack([np.ones(len(questions)), drawn])
-        accuracy[name], frs[name] = _means(right, questions, weights), _means(scores, questions, weights)
-    if not frs:
-        return {}
-    overall = (np.mean(list(figure.values()), axis=0) for figure in (accuracy, frs))
-    pairs = [{"benchmarks": [a, b], "correlation": _correlation(frs[a], frs[b])} for a, b in combinations(frs, 2)]
-    return {
-        "rankings": {
-            "overall": _ranking(list(split), *overall),
-            "benchmarks": {name: _ranking(list(split), accuracy[name], frs[name]) for name in frs},
-            "frs_between_benchmarks": pairs,
+        asked = [set(run) for run in (*ours, *theirs)]
+        if not (shared := sorted(set.intersection(*asked))):
+            continue
+        tables = (np.array([[run[question] for question in shared] for run in side]) for side in (ours, theirs))
+        difference = paired_difference(next(tables), next(tables), shares=measure != HELD_OUT_LOSS)
+        warnings = [
+            warning
+            for side, runs in ((arm, ours), (against, theirs))
+            for warning in _warnings(side, benchmark, measure, len(runs))
+        ]
+        if unshared := len(set.union(*asked)) - len(shared):
+            warnings.append(f"{unshared:,} questions that not every run was asked are left out.")
+        if measure not in ("accuracy", HELD_OUT_LOSS) and arm.scored_by != against.scored_by:
+            warnings.append("The two arms were scored by different judges, so the difference may be the judges'.")
+        yield {
+            "arm": arm.name,
+            "against": against.name,
+            "benchmark": benchmark,
+            "measure": measure,
+            "questions": len(shared),
+            "seeds": [len(ours), len(theirs)],
+            **asdict(difference),
+            "differs": difference.differs,
+            "sentence": _sentence(arm.name, against.name, benchmark, measure, difference),
+            "warnings": list(dict.fromkeys(warnings)),
         }
-    }
 
 
-def _means(arms: Sequence[Iterable[tuple[str, float]]], questions: Sequence[str], weights: Draws) -> Draws:
-    places = {question: place for place, question in enumerate(questions)}
-    sums, counts = np.zeros((2, len(questions), len(arms)))
-    for arm, observations in enumerate(arms):
-        for question, value in observations:
-            sums[places[question], arm] += value
-            counts[places[question], arm] += 1
-    with np.errstate(invalid="ignore"):
-        return (weights @ sums) / (weights @ counts)
+def _warnings(arm: Measured, benchmark: str, measure: str, seeds: int) -> Iterator[str]:
+    if arm.trained and seeds == 1:
+        yield (
+            "With one seed for an arm, the interval leaves out the variation between training runs: it compares two "
+            "models, not two datasets. Set seeds=[0,1,2]."
+        )
+    if measure == HELD_OUT_LOSS:
+        if arm.held_out_seen:
+            yield f"{arm.name} was trained on {arm.held_out_seen:,} of the held-out questions."
+    elif measure != "accuracy":
+        if arm.curated_by and arm.curated_by == arm.scored_by:
+            yield (
+                f"The judge that chose the data of {arm.name} also scored the result, so a gain may only show its "
+                "taste. Set evaluate.judge.model to another."
+            )
+        if benchmark in arm.judge_fitted_on:
+            yield f"The judge was fitted on solutions to questions of {benchmark}."
 
 
-def _ranking(arms: Sequence[str], accuracy: Draws, frs: Draws) -> dict[str, Any]:
-    by_accuracy, by_frs = (rankdata(-figure[0].round(9), method="min").tolist() for figure in (accuracy, frs))
-    ranked = {
-        arm: {
-            "accuracy": _percentiles(accuracy[:, place]),
-            "accuracy_rank": by_accuracy[place],
-            "frs": _percentiles(frs[:, place]),
-            "frs_rank": by_frs[place],
-        }
-        for place, arm in enumerate(arms)
-    }
-    return {"arms": ranked, "correlation": _correlation(accuracy, frs)}
+def _notes(arms: Sequence[Measured]) -> Iterator[str]:
+    for arm in arms:
+        if arm.curated_by and arm.curated_by == arm.rated_by:
+            yield (
+                f"The judge that chose the data of {arm.name} also gave its Filtered Reasoning Score. "
+                "Set evaluate.frs.judge.model to another."
+            )
 
 
-def _correlation(one: Draws, other: Draws) -> Estimate:
-    """Spearman's, over arms."""
-    if one.shape[1] < _FEWEST_TO_CORRELATE:
-        return Estimate(None)
-    # Rounded, so that equal figures tie whatever order they were summed in.
-    a, b = (rankdata(figure.round(9), axis=1) - (figure.shape[1] + 1) / 2 for figure in (one, other))
-    with np.errstate(invalid="ignore"):
-        return _percentiles((a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1)))
+def _sentence(arm: str, against: str, benchmark: str, measure: str, difference: Difference) -> str:
+    is_loss = measure == HELD_OUT_LOSS
+    what = "held-out loss" if is_loss else f"{measure} on {benchmark}"
+    figures = asdict(difference) | {"measure": measure}
+    gap = f"{amount(figures, 'value')} {'nats a token' if is_loss else 'points'}"
+    if difference.p is None:
+        return f"One question cannot tell {arm} from {against} in {what}."
+    gap += f" (95% interval {amount(figures, 'low')} to {amount(figures, 'high')})"
+    if difference.differs:
+        better = (difference.value > 0) != is_loss
+        return f"{arm} is {'better' if better else 'worse'} than {against} in {what}: {gap}."
+    if difference.detectable is not None:
+        reach = f" This run had an {POWER:.0%} chance to find a difference of {amount(figures, 'detectable')[1:]}."
+    else:
+        reach = " This run is too small to find a difference of any size." if difference.low != difference.high else ""
+    return f"No detectable difference between {arm} and {against} in {what}: {gap}.{reach}"
 
 
-def _percentiles(draws: NDArray[np.float64]) -> Estimate:
-    if np.isnan(draws[0]):
-        return Estimate(None)
-    return Estimate(float(draws[0]), *np.nanpercentile(draws, [2.5, 97.5]).tolist())
+def amount(comparison: Mapping[str, Any], key: str) -> str:
+    """Signed; a share in points, a loss in nats."""
+    value = comparison[key]
+    return f"{value:+.3f}" if comparison["measure"] == HELD_OUT_LOSS else f"{100 * value:+.1f}"

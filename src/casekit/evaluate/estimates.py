@@ -59,7 +59,7 @@ def difference(observations: Observations) -> Estimate:
 
 
 def length(observations: Observations) -> Estimate:
-    """Of counts. The interval is Student's on the logarithm of the mean, as lengths have a long upper tail."""
+    """Of counts or losses. The interval is Student's on the logarithm of the mean, as both have a long upper tail."""
     means = np.array(list(question_means(observations).values()))
     if len(means) < 2 or not means.any():
         return Estimate(float(means[0]) if len(means) else None)

@@ -1,11 +1,15 @@
 """Stored results pooled over the seeds of each arm, and compared between arms."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from casekit.errors import CasekitError
-from casekit.evaluate.comparison import differences, rankings
+from casekit.evaluate.comparison import compare
+from casekit.evaluate.estimates import length
 from casekit.evaluate.figures import as_json, benchmark_figures
+from casekit.evaluate.measures import Measured, curating_judge
+from casekit.evaluate.rankings import rankings
 from casekit.evaluate.results import results_file, samples_file
 from casekit.evaluate.samples import Sample, read_samples
 from casekit.evaluate.settings import FrsSettings
@@ -17,19 +21,40 @@ __all__ = ["summarise", "tables"]
 
 
 def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
-    """Of the trials that have results."""
+    """Of the trials that have results or a held-out loss."""
     by_arm: dict[str, list[Trial]] = {}
     for trial in trials:
-        if results_file(trial).exists():
+        if results_file(trial).exists() or trial.held_out.exists():
             by_arm.setdefault(trial.arm, []).append(trial)
     arms: dict[str, Any] = {}
     samples: dict[str, list[Sample]] = {}
-    for arm, seeds in by_arm.items():
-        samples[arm] = [sample for trial in seeds for sample in read_samples(samples_file(trial))]
-        arms[arm] = _pooled(arm, [read_json(results_file(trial)) for trial in seeds], samples[arm])
-    percents = {arm: frs["top_percent"] for arm, pooled in arms.items() if (frs := pooled["settings"]["frs"])}
-    models = {arm: pooled["model"] for arm, pooled in arms.items()}
-    return as_json({"arms": arms, "differences": differences(samples, models), **rankings(samples, percents)})
+    measured = []
+    for name, seeds in by_arm.items():
+        arm = Measured(name, trained=seeds[0].model.exists(), curated_by=curating_judge(seeds[0]))
+        measured.append(arm)
+        arms[name], samples[name] = _evaluated(arm, seeds)
+        if losses := {str(trial.seed): arm.add_held_out(trial) for trial in seeds if trial.held_out.exists()}:
+            arms[name]["held_out_loss"] = {
+                **vars(length(pair for each in losses.values() for pair in each.items())),
+                "by_seed": {seed: fmean(each.values()) for seed, each in losses.items()},
+            }
+    percents = {arm: frs["top_percent"] for arm, pooled in arms.items() if (frs := pooled["settings"].get("frs"))}
+    return as_json({"arms": arms, **compare(measured), **rankings(samples, percents)})
+
+
+def _evaluated(arm: Measured, trials: Sequence[Trial]) -> tuple[dict[str, Any], list[Sample]]:
+    """The arm's figures and samples, which it is told of too."""
+    if not (done := [trial for trial in trials if results_file(trial).exists()]):
+        nothing = {"settings": {}, "gated": [], "judge_fitted_on": [], "benchmarks": {}}
+        return {"seeds": [trial.seed for trial in trials], "model": str(trials[0].model), **nothing}, []
+    samples: list[Sample] = []
+    for trial in done:
+        arm.add_samples(own := read_samples(samples_file(trial)))
+        samples += own
+    pooled = _pooled(arm.name, [read_json(results_file(trial)) for trial in done], samples)
+    arm.model, arm.judge_fitted_on = pooled["model"], pooled["judge_fitted_on"]
+    arm.scored_by, arm.rated_by = pooled["settings"]["judge"], pooled["settings"]["frs_judge"]
+    return pooled, samples
 
 
 def _pooled(arm: str, results: Sequence[dict[str, Any]], samples: Sequence[Sample]) -> dict[str, Any]:

@@ -1,21 +1,25 @@
 """The summary as tables for a terminal."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from casekit.evaluate.comparison import amount
+from casekit.evaluate.measures import HELD_OUT_LOSS
+
 Figures = Mapping[str, Any]
 Row = dict[str, str]
 
 _INTERVALS = "In brackets, 95% intervals over questions."
+_ALWAYS_IN_WORDS = ("accuracy", HELD_OUT_LOSS)
 
 
-def tables(summary: Figures) -> list[Table]:
-    """Those for which there are figures."""
-    arms = summary["arms"]
+def tables(summary: Figures) -> list[Table | str]:
+    """Those for which there are figures, and last what they mean."""
+    arms, compared = summary["arms"], summary["comparisons"]
     names = dict.fromkeys(name for pooled in arms.values() for name in pooled["benchmarks"])
     cells = [
         ({"benchmark": name, "arm": arm}, pooled["benchmarks"][name])
@@ -31,12 +35,15 @@ def tables(summary: Figures) -> list[Table]:
             [label | _case(figures) for label, figures in cells if "aspects" in figures],
             "Solutions whose every step passes; below, the share of steps that do.",
         ),
-        _table("Differences in points, paired by question", list(_differences(summary))),
+        _table("Held-out loss, in nats a token", list(_held_out(arms)), _INTERVALS),
         _table("Filtered Reasoning Score", [label | _frs(each["frs"]) for label, each in cells if "frs" in each]),
         _table("FRS by the share kept", [label | row for label, each in cells if len(row := _curve(each)) > 1]),
         *_rankings(summary.get("rankings")),
+        _table("Differences, with 95% intervals over questions and seeds", list(map(_difference, compared))),
     ]
-    return [table for table in made if table.row_count]
+    sentences = [each["sentence"] for each in compared if each["differs"] or each["measure"] in _ALWAYS_IN_WORDS]
+    warnings = dict.fromkeys([*(warning for each in compared for warning in each["warnings"]), *summary["notes"]])
+    return [*(table for table in made if table.row_count), *sentences, *(f"Note: {each}" for each in warnings)]
 
 
 def _table(title: str, rows: Sequence[Row], caption: str = "") -> Table:
@@ -44,7 +51,7 @@ def _table(title: str, rows: Sequence[Row], caption: str = "") -> Table:
     table = Table(title=Text(title), caption=Text(caption) if caption else None, box=box.SIMPLE_HEAD, pad_edge=False)
     columns = list(dict.fromkeys(column for row in rows for column in row))
     for column in columns:
-        is_label = column in ("benchmark", "arm", "against", "and")
+        is_label = column in ("benchmark", "arm", "against", "and", "measure")
         table.add_column(Text(column), justify="left" if is_label else "right", overflow="fold")
     for row in rows:
         table.add_row(*(Text(row.get(column, "")) for column in columns))
@@ -79,13 +86,20 @@ def _case(figures: Figures) -> Row:
     return row | {"length": "\n".join(f"{figures['length'][unit]['value']:,.0f} {unit}" for unit in units)}
 
 
-def _differences(summary: Figures) -> Iterable[Row]:
-    for arm, compared in summary["differences"].items():
-        for name, gaps in compared["benchmarks"].items():
-            estimates = {"accuracy": gaps["accuracy"], **gaps["aspects"]}
-            yield {"benchmark": name, "arm": arm, "against": compared["against"]} | {
-                key: _shown(gap, style="+.1f") for key, gap in estimates.items()
-            }
+def _held_out(arms: Figures) -> Iterator[Row]:
+    for arm, pooled in arms.items():
+        if loss := pooled.get("held_out_loss"):
+            by_seed = " ".join(f"{value:.3f}" for value in loss["by_seed"].values())
+            yield {"arm": arm, "loss": _shown(loss, 1, ".3f"), "by seed": by_seed}
+
+
+def _difference(compared: Figures) -> Row:
+    interval = "" if compared["low"] is None else f" [{amount(compared, 'low')}, {amount(compared, 'high')}]"
+    return {
+        **{key: compared[key] for key in ("arm", "against", "benchmark", "measure")},
+        "difference": amount(compared, "value") + interval,
+        "detectable": "none" if compared["detectable"] is None else amount(compared, "detectable")[1:],
+    }
 
 
 def _frs(frs: Figures) -> Row:

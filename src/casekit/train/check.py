@@ -10,6 +10,7 @@ from casekit.traces.reading import TraceSource
 from casekit.traces.settings import DataSettings
 from casekit.train.batches import BatchLayout, count_steps
 from casekit.train.examples import Example
+from casekit.train.held_out import held_out_examples
 from casekit.train.memory import estimate_memory
 from casekit.train.settings import TrainSettings
 from casekit.train.student import Student
@@ -21,6 +22,8 @@ _SHOWN_TOKENS = 60
 
 def check_training(settings: TrainSettings, data: DataSettings) -> dict[str, Any]:
     """Raises what `train` would raise on these rows, and otherwise describes them."""
+    if settings.held_out:
+        held_out_examples(settings)
     student = Student(settings)
     source = TraceSource(data)
     rows = build_training_set(progress("Tokenising", "rows", len(source), source), student, settings.overlong)

@@ -31,7 +31,7 @@ _INCIDENTAL = (
 def training_fingerprint(settings: TrainSettings, data_version: str, seed: int) -> str:
     """The student counts by its content, so a run folder may move and new weights under an old name are noticed."""
     # Without the defaults, a key that a later casekit adds does not make every finished model stale.
-    given = settings.model_dump(exclude={"model"}, exclude_defaults=True)
+    given = settings.model_dump(exclude={"model", "held_out"}, exclude_defaults=True)
     keys = {key: value for key, value in given.items() if not key.startswith(_INCIDENTAL)}
     if "gradient_accumulation_steps" not in keys:
         keys.pop("per_device_train_batch_size", None)

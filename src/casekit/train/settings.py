@@ -17,9 +17,10 @@ from pydantic import (
 
 from casekit.settings import Location, Settings, suggest
 from casekit.traces.formats import FORMATS
+from casekit.traces.settings import DataSettings
 
 _WHOLE_TURN = "The loss always covers the assistant's turn, and only that"
-_NO_EVAL_SET = "Training holds out no rows; the `evaluate` section tests the model"
+_NO_EVAL_SET = "train.held_out and the `evaluate` section test the finished model"
 _NO_PUSH = "Set the `hub` section and run `casekit push`"
 
 # SFTConfig's keys that would undo a promise of ours: the values that do not, and the reason for refusing others.
@@ -129,6 +130,8 @@ class TrainSettings(Settings):
     """If positive, the number of optimiser steps, in place of num_train_epochs."""
     lora: LoraSettings | None = None
     """Train a LoRA adapter and merge it, instead of training every weight. `true` takes the defaults."""
+    held_out: DataSettings | None = None
+    """Traces on which the trained model's loss is measured, and arms are compared: a path, or the keys of `data`."""
 
     @property
     def passed_through(self) -> dict[str, Any]:
@@ -167,6 +170,13 @@ class TrainSettings(Settings):
     @classmethod
     def _read_switch(cls, value: Any) -> Any:
         return {} if value is True else None if value is False else value
+
+    @field_validator("held_out", mode="before")
+    @classmethod
+    def _read_path(cls, value: Any) -> Any:
+        if isinstance(value, Mapping) and not value.get("path"):
+            raise ValueError("it names no traces. Set train.held_out.path.")
+        return {"path": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:

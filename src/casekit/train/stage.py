@@ -11,6 +11,7 @@ from accelerate.utils.memory import clear_device_cache
 from casekit.errors import CasekitError
 from casekit.runs.folder import Trial
 from casekit.runs.settings import WandbSettings
+from casekit.runs.workers import Workers
 from casekit.traces.reading import TraceSource
 from casekit.traces.settings import DataSettings
 from casekit.train.record import finished_record, training_fingerprint
@@ -30,15 +31,30 @@ def train(settings: TrainSettings, data: DataSettings, trial: Trial, wandb: Wand
         raise CasekitError(f"Training would overwrite its own student, {trial.model}. Choose another output_dir.")
     source = TraceSource(data)
     fingerprint = training_fingerprint(settings, source.version, trial.seed)
-    if record := finished_record(trial, fingerprint):
-        return _summary(record, trial, skipped=True)
+    record = finished_record(trial, fingerprint)
+    skipped, workers = record is not None, Workers.current()
+    if workers.is_main and not (skipped and settings.held_out):
+        trial.held_out.unlink(missing_ok=True)
+    if record and not settings.held_out:
+        return _summary(record, trial, skipped)
 
     try:
         with redirect_stdout(sys.stderr):
-            # TRL takes seconds to import, which a finished run need not wait for. Importing it may print, too.
-            from casekit.train.fitting import fit
+            # These take seconds to import, which a finished run need not wait for. Importing TRL may print, too.
+            from casekit.train.held_out import held_out_examples, measure_held_out
 
-            return _summary(fit(settings, source, trial, wandb, fingerprint), trial, skipped=False)
+            if record is None:
+                from casekit.train.fitting import fit
+
+                if settings.held_out:
+                    held_out_examples(settings)
+                record = fit(settings, source, trial, wandb, fingerprint)
+            if not settings.held_out:
+                return _summary(record, trial, skipped)
+            clear_device_cache(garbage_collection=True)
+            workers.wait()
+            loss = measure_held_out(settings, source, trial, fingerprint) if workers.is_main else None
+            return {**_summary(record, trial, skipped), "held_out_loss": workers.gather(loss)[0]}
     except torch.OutOfMemoryError as error:
         raise CasekitError(
             "The GPU is out of memory. Lower train.per_device_train_batch_size or train.max_length, set train.lora,"
