@@ -19,10 +19,9 @@ from transformers.trainer import DEFAULT_CALLBACKS
 from trl import SFTConfig, SFTTrainer
 
 from casekit.runs.files import read_json
-from casekit.runs.folder import Trial
+from casekit.runs.folder import TRAINING, Trial
 from casekit.traces.reading import TraceSource
 from casekit.traces.settings import DataSettings
-from casekit.train.record import RECORD
 from casekit.train.settings import TrainSettings
 from casekit.train.stage import train
 from casekit.train.student import Student
@@ -46,7 +45,7 @@ class Clock(TrainerCallback):
 def casekit_loss(model: str, data: DataSettings, keys: dict[str, Any], folder: str) -> float:
     trial = Trial(Path(folder), "benchmark", 0)
     train(TrainSettings.parse({"model": model, **keys}), data, trial, None)
-    return float(np.mean([entry["loss"] for entry in read_json(trial.model / RECORD)["losses"]]))
+    return float(np.mean([entry["loss"] for entry in read_json(trial.model / TRAINING)["losses"]]))
 
 
 def bare_loss(model: str, data: DataSettings, keys: dict[str, Any], folder: str) -> float:

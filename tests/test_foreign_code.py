@@ -96,6 +96,16 @@ def test_a_models_code_runs_only_when_it_is_trusted(model_with_code, tripwire):
     assert tripwire.file.exists()
 
 
+def test_a_known_architecture_loads_without_the_code_beside_it(model, tripwire):
+    (model / "custom_generate").mkdir()
+    for name in ("own.py", "custom_generate/generate.py"):
+        (model / name).write_text(tripwire.code)
+    edit(model / "config.json", auto_map={"AutoConfig": "own.Own", "AutoModelForCausalLM": "own.Own"})
+    edit(model / "tokenizer_config.json", auto_map={"AutoTokenizer": [None, "own.Own"]})
+    assert len(Judge(model).score("Why?", ["So."])["relevance"]) == 1
+    assert not tripwire.file.exists()
+
+
 def test_a_fitted_judge_cannot_trust_its_own_backbone(fitted, model_with_code, tripwire):
     edit(fitted / CARD, backbone=model_with_code, revision=None, trust_remote_code=True)
     with pytest.raises(CasekitError, match="set trust_remote_code=true"):

@@ -1,5 +1,6 @@
 """What `casekit run` would do and what it would cost, without doing it."""
 
+import logging
 from typing import Any
 
 from casekit.curate.estimate import estimate_curation
@@ -10,6 +11,8 @@ from casekit.pipeline import Pipeline, Result, model_of
 from casekit.recipe.model import Arm, Recipe
 from casekit.runs.folder import Trial
 
+logger = logging.getLogger(__name__)
+
 
 def plan(recipe: Recipe) -> Result:
     pipeline = Pipeline(recipe)
@@ -19,6 +22,7 @@ def plan(recipe: Recipe) -> Result:
 
 
 def _plan_arm(pipeline: Pipeline, name: str, arm: Arm) -> Result:
+    logger.info("Planning %s", name)
     trials = arm.trials(name)
     found: dict[str, Any] = {}
     curated = dict.fromkeys(trials, True)

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -6,27 +5,19 @@ from pathlib import Path
 import pytest
 from datasets import load_dataset
 
-from casekit.cli import main
 from casekit.cli.verbs import VERBS
 from casekit.recipe.loading import load_recipe
+from tests.cli.commanding import TRACES, commands
 from tests.support.scripted import write_rows
 
 ROOT = Path(__file__).parents[2]
-TRACES = ROOT / "recipes/data/quickstart_traces.jsonl"
 
 
 @pytest.fixture
 def casekit(capsys, tmp_path, monkeypatch):
     """Runs a command in a scratch folder, and gives its JSON or its text."""
     monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        capsys.readouterr()
-        main(list(map(str, words)))
-        printed = capsys.readouterr().out
-        return json.loads(printed) if "--json" in words else printed
-
-    return run
+    return commands(capsys)
 
 
 @pytest.fixture
@@ -119,6 +110,11 @@ def test_agreement_fit_and_check(casekit, tiny_model, judged):
     assert "off topic" in casekit("check", *judged, "judge.model=small", "check.faults=off_topic")
 
 
+def test_init_copies_the_shipped_recipes_to_a_folder(casekit):
+    casekit("init", "copies/")
+    assert Path("copies/paper/select-8b.yaml").is_file()
+
+
 def test_init_writes_a_recipe_that_loads(casekit):
     casekit("init", "mine.yaml")
     assert list(load_recipe("mine.yaml").arms) == ["pruned", "uncurated", "untrained"]
@@ -137,6 +133,11 @@ def test_init_writes_a_recipe_that_loads(casekit):
         (["train", f"data.path={TRACES}"], "train.model"),
         (["evaluate", f"data.path={TRACES}", "train.model=x", "evaluate.limit=1"], "Run `casekit train` first"),
         (["run"], "nothing to run"),
+        (["report"], "out holds no run"),
+        (["report", "theirs"], "is not a recipe"),
+        (["push", "nowhere"], "nowhere holds no run"),
+        (["push", "theirs", "output_dir=out"], "Give one of them"),
+        (["curate", "--dry-run"], "no flag --dry-run"),
         (["init", "theirs/recipe.yaml"], "exists already"),
     ],
 )
@@ -160,7 +161,7 @@ def test_help_lists_a_verbs_keys_with_their_defaults(casekit):
 def test_help_imports_no_heavy_library():
     code = "import sys, casekit.cli; casekit.cli.main(['run', '--help']); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1].split()
-    assert {"torch", "transformers", "datasets", "numpy", "pyarrow"}.isdisjoint(modules)
+    assert {"torch", "transformers", "datasets", "numpy", "pyarrow", "wandb", "huggingface_hub"}.isdisjoint(modules)
 
 
 def test_the_real_pool_is_pruned_and_selected(casekit, real_data, tiny_model):

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from tokenizers import processors
@@ -16,6 +17,8 @@ from casekit.evaluate.results import results_file, samples_file
 from casekit.evaluate.stage import check_evaluation, evaluate, is_evaluated
 from casekit.runs.files import read_json, read_table
 from casekit.runs.settings import WandbSettings
+from tests.runs.wandb_logs import logged_runs
+from tests.runs.wandb_stand_in import wandb_at_stand_in
 from tests.support.scripted_engine import write_jsonl
 from tests.support.tiny import CHATML, save_tiny_model, tiny_tokenizer
 
@@ -213,12 +216,31 @@ def test_a_server_without_probabilities_says_so(script, run):
         run("model", frs={"judge": {"model": "rater"}})
 
 
-def test_wandb_gets_the_figures_and_no_text(script, settings_with, trial):
+def test_wandb_gets_the_figures_and_responses_but_no_gated_text(
+    script, settings_with, trial, sums, tmp_path, monkeypatch
+):
+    wrong = {f"Incorrect Answer {n}": f"decoy {n}" for n in (1, 2, 3)}
+    quiz = write_jsonl(tmp_path / "quiz.jsonl", [{"Question": "Secret number 5 ?", "Correct Answer": "truth", **wrong}])
+    script("model", lambda prompt: f"{prompt.messages[-1]['content']} {solve(prompt)}")
+    with wandb_at_stand_in(monkeypatch, tmp_path / "home", mode="offline"):
+        results = evaluate(settings_with(benchmarks=[quiz, sums]), "model", trial, WandbSettings(examples=3))
+        [logged] = logged_runs(trial.run)
+    for name in ("sums", "quiz"):
+        assert logged.history[0][f"eval/{name}/accuracy_low"] == results["benchmarks"][name]["accuracy"]["low"]
+    shown = [(row["question"], row["outcome"]) for row in logged.table("examples/responses")]
+    assert shown == [(f"What is {n} + 1?", "right") for n in range(3)]
+    files = [
+        file for folder in (trial.run / "wandb", tmp_path / "home") for file in folder.rglob("*") if file.is_file()
+    ]
+    assert not any(word in file.read_bytes() for file in files for word in (b"Secret", b"decoy"))
+
+
+def test_the_results_are_stored_before_wandb_is_tried(script, settings_with, trial, monkeypatch):
     script("model", solve)
-    evaluate(settings_with(), "model", trial, WandbSettings(mode="offline"))
-    (log,) = trial.run.glob("wandb/offline-run-*/*.wandb")
-    assert b"eval/sums/accuracy_low" in log.read_bytes()
-    assert b"What is" not in log.read_bytes()
+    monkeypatch.setattr("wandb.init", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(settings_with(), "model", trial, WandbSettings(mode="offline"))
+    assert is_evaluated(settings_with(), "model", trial)
 
 
 @pytest.mark.parametrize(

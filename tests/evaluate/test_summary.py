@@ -82,11 +82,14 @@ def test_no_results_give_no_tables(trial):
     assert tables(summarise([trial])) == []
 
 
-def test_the_curating_judge_is_known_from_the_run_folder(evaluated):
+@pytest.mark.parametrize(
+    "made_by", [{"judge": {"model": "rater"}}, {"judge": None, "models": [{"role": "rater", "model": "rater"}]}]
+)
+def test_the_curating_judge_is_known_from_the_run_folder(evaluated, made_by):
     keys = {"ratings": (3,), "frs": {"judge": {"model": "rater"}}}
     trials = [evaluated(arm, 10, **keys) for arm in ("case", "plain", "control")]
     for folder in (trials[0].arm_folder, trials[2].folder):
-        write_json(folder / "curation.json", {"settings": {"judge": {"model": "rater"}}})
+        write_json(folder / "curation.json", {"settings": made_by})
     summary = summarise(trials)
     assert [(each["arm"], each["against"]) for each in summary["comparisons"]] == [
         ("case", "plain"),

@@ -16,10 +16,9 @@ from casekit.judge.rubric import RUBRIC
 from casekit.report.page import write_report
 from casekit.report.settings import ReportSettings
 from casekit.runs.files import write_json, write_table
-from casekit.runs.folder import Trial
+from casekit.runs.folder import TRAINING, Trial
 from casekit.traces.reading import TraceSource
 from casekit.traces.settings import DataSettings
-from casekit.train.record import RECORD
 from tests.support.scripted import scripted_judge, scripted_pool, write_rows
 from tests.support.scripted_engine import ScriptedEngine
 
@@ -62,22 +61,22 @@ class Run:
             self.datasets[trial] = curated_folder(settings, trial) / "dataset"
         return self
 
-    def train(self, arm, student="some/student", steps=30):
+    def train(self, arm, student="some/student", steps=30, **settings):
         """The record alone, which is all of a model that the report reads."""
         for trial in self.trials(arm):
             record = {
                 "dataset_fingerprint": TraceSource(DataSettings(path=str(self.datasets[trial]))).version,
-                "settings": {"model": student},
+                "settings": {"model": student, **settings},
                 "seed": trial.seed,
                 "check": {"trained_tokens": 1234, "unusable_rows": 0, "overlong_rows": 0, "max_length": 4096},
                 "losses": [
                     {"step": n, "loss": 0.5 + (len(self.arms) + trial.seed) / (n + 5)} for n in range(1, steps + 1)
                 ],
             }
-            write_json(trial.model / RECORD, record)
+            write_json(trial.model / TRAINING, record)
         return self
 
-    def evaluate(self, arm, right, benchmarks=("sums",), seeds=None, question="What is {} times 0, plus 1?", **keys):
+    def evaluate(self, arm, right, benchmarks=("sums",), seeds=None, flawed=1, question="Is {} a number?", **keys):
         """Of 40 questions the first `right` are answered rightly, and one more under each further seed."""
         judge = scripted_judge(self.out / "scores")
         rater = ScriptedEngine(lambda p: "\n".join(f"{n}: {2 + len(p.messages[0]['content']) % 4}" for n in RUBRIC))
@@ -86,7 +85,7 @@ class Run:
                 {
                     "question": question.format(n),
                     "answer": 1,
-                    "response": "Hm. [0.1 0.9]\n\n" * (n % 4 == right % 4)
+                    "response": "Hm. [0.1 0.9]\n\n" * flawed * (n % 4 == right % 4)
                     + f"\\boxed{{{int(n < right + trial.seed)}}}",
                     "token_logprobs": [-n / 10],
                 }

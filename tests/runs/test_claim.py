@@ -46,6 +46,7 @@ def test_a_link_that_leads_nowhere_is_someones_too():
     [
         (CURATE, "arms/default/dataset/notes.txt"),
         (CURATE, "recipe.yaml"),
+        (["run", *CURATE[1:]], "report.html"),
         (["fit", *DATA], "judge/notes.txt"),
         (["fit", *DATA], "states/notes.txt"),
     ],
@@ -57,6 +58,15 @@ def test_a_strangers_file_stops_the_command_and_is_kept(capsys, words, name, use
     with pytest.raises(SystemExit):
         main(words)
     assert "which casekit did not write" in capsys.readouterr().err
+    assert theirs.read_text() == "theirs"
+
+
+def test_a_report_does_not_replace_a_strangers_page_in_a_run_folder(capsys):
+    theirs = plant("out/report.html")
+    main(CURATE)
+    with pytest.raises(SystemExit):
+        main(["report", "out"])
+    assert "holds report.html" in capsys.readouterr().err
     assert theirs.read_text() == "theirs"
 
 

@@ -129,6 +129,7 @@ def test_json_and_categorical_columns_of_parquet(tmp_path):
         ("a.jsonl", b'{"n": 1}\n{"n": ', r"a\.jsonl, line 2: not valid JSON"),
         ("a.jsonl", b'{"n": 1}\n{"n": "\\ud83d"}', "line 2: not valid JSON"),
         ("a.json", b'[\n{"n": 1},\n{"n" 2}]', "line 3: not valid JSON"),
+        pytest.param("a.json", b"[" * 100_000, "nested too deeply", id="deep"),
         ("a.json", b"[1]", "row 1: not a JSON object"),
         ("a.jsonl", LINES.encode("utf-16"), "Save it as UTF-8"),
         ("a.jsonl.gz", gzip.compress(LINES.encode())[:-20], "Check that it is whole"),

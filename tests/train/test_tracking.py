@@ -1,57 +1,62 @@
-import json
 import socket
-import struct
+from unittest.mock import Mock
 
 import pytest
 import trl.trainer.base_trainer
 import wandb
-from wandb.proto.wandb_internal_pb2 import Record
 
 from casekit.runs.settings import WandbSettings
 from casekit.traces.reading import TraceSource
+from casekit.train.tracking import log_training
+from tests.runs.wandb_logs import logged_runs
+from tests.runs.wandb_stand_in import wandb_at_stand_in
 from tests.support.training import Interrupted, losses, run, stopping_at, sums, write_rows
 
 
-def records_of(log):
-    """A .wandb file is a LevelDB log: 32 KiB blocks of fragments, each after a checksum, a length and a kind."""
-    at, record = 7, b""
-    while at + 7 <= len(log):
-        _, length, kind = struct.unpack_from("<IHB", log, at)
-        record += log[at + 7 : at + 7 + length]
-        if kind in (1, 4):
-            yield Record.FromString(record)
-            record = b""
-        at += 7 + length
-        at += -at % 2**15 if -at % 2**15 < 7 else 0
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    with wandb_at_stand_in(monkeypatch, tmp_path / "home", mode="offline"):
+        yield WandbSettings(project="p")
 
 
-def stored(path):
-    """The description and the logged rows of an offline run."""
-    records = list(records_of(path.read_bytes()))
-    (description,) = (record.run for record in records if record.HasField("run"))
-    return description, [values(record.history.item) for record in records if record.HasField("history")]
+def curve(*runs):
+    return [(row["train/step"], row["train/loss"]) for each in runs for row in each.history if "train/loss" in row]
 
 
-def values(items):
-    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
-
-
-def test_a_resumed_run_logs_on_under_its_experiment_arm_and_seed(tmp_path, tiny_model, capfd):
+def test_a_resumed_run_logs_on_under_its_experiment_arm_and_seed(tmp_path, tiny_model, offline, capfd):
     data = write_rows(tmp_path / "rows.jsonl", sums(3))
-    keys = {"seed": 7, "wandb": WandbSettings(project="p", mode="offline"), "max_steps": 3, "save_steps": 2}
+    keys = {"seed": 7, "wandb": offline, "max_steps": 3, "save_steps": 2}
     with pytest.raises(Interrupted), stopping_at(3):
         run(tmp_path / "study", tiny_model(), data, **keys)
     trial = run(tmp_path / "study", tiny_model(), data, **keys)
-    wandb.teardown()
+    log_training(offline, trial)
 
-    (first, before), (second, after) = map(stored, sorted(trial.run.glob("wandb/offline-run-*/*.wandb")))
-    assert first.run_id == second.run_id
+    before, after = logged_runs(trial.run)
+    first, config = before.description, before.config
+    assert first.run_id == after.description.run_id
     assert (first.project, first.run_group, first.job_type) == ("p", "study", "train")
-    config = values(first.config.update)
     assert (config["arm"], config["seed"], config["dataset_fingerprint"]) == ("arm", 7, TraceSource(data).version)
-    curve = [(row["train/step"], row["train/loss"]) for row in before + after if "train/loss" in row]
-    assert curve == list(enumerate(losses(trial), start=1))
+    assert curve(before, after) == list(enumerate(losses(trial), start=1))
     assert capfd.readouterr().out == ""
+
+
+def test_wandb_that_is_added_half_way_gets_the_whole_curve(tmp_path, tiny_model, offline):
+    data = write_rows(tmp_path / "rows.jsonl", sums(3))
+    with pytest.raises(Interrupted), stopping_at(3):
+        run(tmp_path / "study", tiny_model(), data, max_steps=3, save_steps=2)
+    trial = run(tmp_path / "study", tiny_model(), data, wandb=offline, max_steps=3, save_steps=2)
+    assert curve(*logged_runs(trial.run)) == list(enumerate(losses(trial), start=1))
+
+
+def test_training_goes_on_when_wandb_cannot_start_at_all(tmp_path, tiny_model, offline, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(wandb, "init", Mock(side_effect=wandb.Error("its service did not start")))
+        trial = run(
+            tmp_path / "study", tiny_model(), write_rows(tmp_path / "r.jsonl", sums(3)), 0, offline, max_steps=2
+        )
+    assert "its service did not start" in caplog.text
+    log_training(offline, trial)
+    assert curve(*logged_runs(trial.run)) == list(enumerate(losses(trial), start=1))
 
 
 def test_without_settings_nothing_logs_in_or_connects(tmp_path, tiny_model, monkeypatch):

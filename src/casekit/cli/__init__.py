@@ -51,17 +51,19 @@ def _dispatch(words: list[str]) -> None:
 def _run(verb: Verb, words: list[str], as_json: bool) -> None:
     from casekit.runs.workers import Workers
 
+    switches = {flag.removeprefix("--").replace("-", "_"): flag in words for flag in verb.flags}
+    words = [word for word in words if word not in verb.flags]
     if flags := [word for word in words if word.startswith("-")]:
         raise CasekitError(
             f"There is no flag {flags[0]}. Settings are written section.key=value; see `casekit {verb.name} --help`."
         )
-    path = words.pop(0) if words and ("=" not in words[0] or Path(words[0]).is_file()) else None
+    path = words.pop(0) if words and ("=" not in words[0] or Path(words[0]).exists()) else None
     if not sys.stderr.isatty():
         # The libraries' own bars would fill a job's log.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     # Libraries print too, and standard output is for the result alone.
     with redirect_stdout(sys.stderr):
-        result = verb.function("commands")(path, words)
+        result = verb.function("commands")(path, words, **switches)
     if not Workers.current().is_main:
         return
     if as_json:

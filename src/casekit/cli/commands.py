@@ -1,13 +1,13 @@
 """What each verb does, from a recipe's path and overrides to a result."""
 
-from importlib.resources import files
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from casekit.errors import CasekitError
 from casekit.recipe.loading import load_recipe
 from casekit.recipe.model import Arm, Recipe
+from casekit.recipe.shipped import write_starter
 from casekit.runs.folder import claim
+from casekit.runs.workers import Workers
 
 if TYPE_CHECKING:
     from casekit.pipeline import Pipeline
@@ -40,6 +40,24 @@ def plan(path: str | None, overrides: list[str]) -> Result:
     from casekit.plan import plan
 
     return plan(recipe)
+
+
+def report(path: str | None, overrides: list[str]) -> Result:
+    from casekit.pipeline.finished import recipe_of_run
+
+    recipe = recipe_of_run(path, overrides)
+    from casekit.pipeline.sharing import report
+
+    return report(recipe) if Workers.current().is_main else {}
+
+
+def push(path: str | None, overrides: list[str], dry_run: bool) -> Result:
+    from casekit.pipeline.finished import recipe_of_run
+
+    recipe = recipe_of_run(path, overrides)
+    from casekit.pipeline.sharing import push
+
+    return push(recipe, dry_run) if Workers.current().is_main else {}
 
 
 def agreement(path: str | None, overrides: list[str]) -> Result:
@@ -77,12 +95,7 @@ def fit(path: str | None, overrides: list[str]) -> Result:
 def init(path: str | None, overrides: list[str]) -> Result:
     if overrides:
         raise CasekitError("`init` takes only a file name. Edit the recipe that it writes.")
-    target = Path(path or "recipe.yaml").expanduser()
-    if target.exists():
-        raise CasekitError(f"{target} exists already. Name another file.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_bytes(files("casekit.recipe").joinpath("starter.yaml").read_bytes())
-    return {"recipe": str(target)}
+    return {"recipe": str(write_starter(path or "recipe.yaml"))}
 
 
 def _pipeline(recipe: Recipe) -> "Pipeline":

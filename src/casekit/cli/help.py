@@ -23,7 +23,7 @@ Curate reasoning traces for fine-tuning, by judging each step from the steps bef
 def verb_help(verb: Verb) -> str:
     from casekit.recipe.keys import keys_of
 
-    lines = [_FORM.format(verb.name), "", verb.does, ""]
+    lines = [" ".join([_FORM.format(verb.name), *(f"[{flag}]" for flag in verb.flags)]), "", verb.does, ""]
     for key in keys_of(verb.reads):
         lines += [f"  {key.name}={key.default}", textwrap.indent(textwrap.fill(key.meaning, 100), " " * 6)]
     return "\n".join(lines)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rich import box
+from rich.filesize import decimal
 from rich.table import Table
 
 from casekit.intervals import shown
@@ -15,6 +16,9 @@ Parts = Iterator[Table | str]
 def run(result: Result) -> Parts:
     for stage, show in (("curate", curate), ("train", train), ("evaluate", evaluate)):
         if result[stage].get("arms"):
+            yield from show(result[stage])
+    for stage, show in (("report", report), ("push", push)):
+        if result[stage]:
             yield from show(result[stage])
     yield f"Everything is in {result['output_dir']}"
 
@@ -61,6 +65,7 @@ def train(result: Result) -> Parts:
             "rows": done["rows"],
             "steps": done["steps"],
             "last loss": f"{done['loss']:.3f}",
+            **({"held-out loss": f"{done['held_out_loss']:.3f}"} if "held_out_loss" in done else {}),
             "model": done["model"],
         }
         for name, arm in result["arms"].items()
@@ -73,6 +78,28 @@ def evaluate(result: Result) -> Parts:
     from casekit.evaluate.tables import tables
 
     yield from tables(result)
+
+
+def report(result: Result) -> Parts:
+    yield result["answer"]
+    yield f"The report is {result['report']}"
+    yield from (f"The W&B dashboard is at {url}" for url in result["dashboards"])
+    yield from (f"To upload the W&B runs that are on disk: {command}" for command in result["sync"])
+
+
+def push(result: Result) -> Parts:
+    for repo in result["repos"]:
+        what = f"{'private' if repo['private'] else 'PUBLIC'} {repo['type']}"
+        if not result["dry_run"]:
+            yield f"{'Pushed' if repo['changed'] else 'Up to date'}: {repo['url']} ({what})"
+            continue
+        yield f"Would push the {what} {repo['repo']}:"
+        yield from (f"  {name} ({decimal(size)})" for name, size in repo["files"].items())
+        yield from (f"  Note: {warning}" for warning in repo["warnings"])
+    if result["dry_run"]:
+        for repo in {repo["type"]: repo for repo in result["repos"]}.values():
+            yield f"\nThe card of the {repo['type']} {repo['repo']}:\n\n{repo['card']}"
+        yield "Nothing was sent. With --json, every card is shown."
 
 
 def plan(result: Result) -> Parts:

@@ -12,6 +12,8 @@ class Verb:
     does: str
     reads: tuple[str, ...]
     """The recipe's sections."""
+    flags: tuple[str, ...] = ()
+    """Besides --json. Each is a keyword argument of the verb's command."""
 
     def function(self, module: str) -> Callable[..., Any]:
         """The function of this name in `commands` or `tables`."""
@@ -19,21 +21,34 @@ class Verb:
 
 
 _RUN = ("arms", "seeds", "output_dir")
-_STAGES = ("data", "judge", "curate", "train", "evaluate", "ray", "wandb", *_RUN)
+_STAGES = ("data", "judge", "curate", "train", "evaluate", "ray", "wandb", "report", "hub", *_RUN)
 
 VERBS = {
     verb.name: verb
     for verb in (
-        Verb("run", "every stage for every arm and seed, skipping what is finished", _STAGES),
+        Verb("run", "every stage for every arm and seed, skipping what is finished, then the report", _STAGES),
         Verb(
             "plan", "check the recipe and the data, and show what `run` would do; loads no weights", ("plan", *_STAGES)
         ),
         Verb("score", "CaSE scores for every step", ("data", "judge", "ray", *_RUN)),
-        Verb("curate", "score what is missing, then prune or select", ("data", "judge", "curate", "ray", *_RUN)),
+        Verb(
+            "curate", "score what is missing, then prune or select", ("data", "judge", "curate", "ray", "wandb", *_RUN)
+        ),
         Verb(
             "train", "fine-tune on each arm's dataset, curating it first if need be", ("data", "train", "wandb", *_RUN)
         ),
         Verb("evaluate", "accuracy and reasoning quality on benchmarks", ("evaluate", "judge", "wandb", *_RUN)),
+        Verb(
+            "report",
+            "write the HTML report, and with `wandb` the dashboard, of a recipe or a run folder",
+            ("report", "wandb", *_RUN),
+        ),
+        Verb(
+            "push",
+            "send the datasets and models of a recipe or a run folder to the Hub; --dry-run shows what would go",
+            ("hub", *_RUN),
+            flags=("--dry-run",),
+        ),
         Verb("agreement", "measure a judge against labelled steps", ("data", "judge", "agreement", "output_dir")),
         Verb("check", "measure a judge on faults planted in your own traces", ("data", "judge", "check", "output_dir")),
         Verb(
@@ -41,6 +56,6 @@ VERBS = {
             "fit a small judge to labelled steps, or to a large judge's scores",
             ("data", "judge", "fit", "output_dir"),
         ),
-        Verb("init", "write a commented starter recipe to the file named, or to recipe.yaml", ()),
+        Verb("init", "write a starter recipe to FILE (recipe.yaml), or copy the shipped recipes to FOLDER/", ()),
     )
 }

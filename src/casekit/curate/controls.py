@@ -1,4 +1,4 @@
-"""Keeps a matched control from matching other settings than those of the arm that it is compared with."""
+"""Checks of a matched control: that it has the keys of its arm, and that it came close without being the same."""
 
 import logging
 from collections.abc import Mapping
@@ -30,6 +30,19 @@ def check_controls(arms: Mapping[str, Sections]) -> None:
                 f"Arm {name!r} would not match {nearest!r}, as it works out what {strategy} does from its own keys, "
                 f"and these differ: {'; '.join(gaps[nearest])}. Give both the same, or set them at the top."
             )
+
+
+def tell_match(matched: Mapping[str, Any]) -> None:
+    target, reached, common = matched["target"], matched["reached"], matched["share_in_common"]
+    is_loose = abs(reached - target) > target / 10
+    message = "The control has %.0f %s, against %.0f." + (
+        " The pool is too small for a close match." if is_loose else ""
+    )
+    logger.log(logging.WARNING if is_loose else logging.INFO, message, reached, matched["unit"], target)
+    if common > 0.5:
+        logger.warning(
+            "%.0f%% of what the control drew is also the judge's choice, so the two differ little.", 100 * common
+        )
 
 
 def _differences(control: Sections, arm: Sections) -> list[str]:

@@ -45,6 +45,8 @@ def estimate_curation(pool: Pool, settings: CurateSettings, time_sample: int) ->
         return {**counts, "traces_to_judge": 0, "judge_tokens": 0}
 
     thresholds = thresholds_of(settings, pool.judge)
+    if strategy.controls and unjudged:
+        logger.info("This control's judging is that of %s, and is done once for both.", strategy.controls)
     drawn = random.Random(0).sample(list(unjudged), min(len(unjudged), max(_TOKENISED_ROWS, time_sample)))
     sample = [row for row in pool.read(drawn) if isinstance(row, Row)]
     method = pool.judge.method

@@ -12,6 +12,7 @@ import xxhash
 from filelock import FileLock, Timeout
 
 from casekit.curate.card import dataset_card
+from casekit.curate.controls import tell_match
 from casekit.curate.decision import Decision, Keep
 from casekit.curate.filters.chain import Filters
 from casekit.curate.provenance import scores_of, source_of
@@ -24,11 +25,10 @@ from casekit.errors import CasekitError
 from casekit.judge.pool import Pool
 from casekit.progress import progress
 from casekit.runs.files import fingerprint, read_json, remove_leftovers, table_writer, whole_folder, write_json
-from casekit.runs.folder import Trial
+from casekit.runs.folder import CURATION, Trial
 
 logger = logging.getLogger(__name__)
 
-_SUMMARY = "curation.json"
 _ROWS = "data/train.parquet"
 
 
@@ -49,15 +49,10 @@ def finished_curation(pool: Pool, settings: CurateSettings, trial: Trial) -> dic
 
 def _finished(filters: Filters, settings: CurateSettings, trial: Trial) -> dict[str, Any] | None:
     folder = curated_folder(settings, trial)
-    if not all(any(folder.glob(name)) for name in (_SUMMARY, "decisions.parquet", "dataset/data/*.parquet")):
+    if not all(any(folder.glob(name)) for name in (CURATION, "decisions.parquet", "dataset/data/*.parquet")):
         return None
-    stored = read_json(folder / _SUMMARY)
-    # One from before `sampled` was recorded is made again, from the stored scores.
-    if (
-        stored["fingerprint"] != _fingerprint(filters, settings, trial)
-        or not stored["final"]
-        or "sampled" not in stored
-    ):
+    stored = read_json(folder / CURATION)
+    if stored["fingerprint"] != _fingerprint(filters, settings, trial) or not stored["final"]:
         return None
     return {"dataset": str(folder / "dataset"), **stored["summary"], "skipped": True}
 
@@ -73,7 +68,7 @@ def curate(pool: Pool, settings: CurateSettings, trial: Trial) -> dict[str, Any]
         logger.info("Another job is curating %s; waiting for it, so as not to do its work again.", folder)
         held = lock.acquire()
     with held:
-        for name in ("dataset", "decisions.parquet", _SUMMARY):
+        for name in ("dataset", "decisions.parquet", CURATION):
             remove_leftovers(folder, name, seconds=-math.inf)
         return _finished(filters, settings, trial) or _curate(filters, settings, trial, folder)
 
@@ -98,7 +93,7 @@ def _curate(filters: Filters, settings: CurateSettings, trial: Trial, folder: Pa
             {"role": each.role, "model": each.settings.model, "fingerprint": each.fingerprint}
             for each in filters.writers
         ]
-    (folder / _SUMMARY).unlink(missing_ok=True)
+    (folder / CURATION).unlink(missing_ok=True)
     with whole_folder(folder / "dataset") as dataset:
         decisions = chain(filtered.drops(pool), outcome.decisions)
         _write(progress("writing", "rows", len(pool), decisions), records, tally, dataset, folder)
@@ -119,14 +114,12 @@ def _curate(filters: Filters, settings: CurateSettings, trial: Trial, folder: Pa
             folder / "decisions.parquet",
             tally.first_bad_row,
         )
-    if matched := outcome.matched:
-        logger.info(
-            "Matched %s's %.0f %s with %.0f.", strategy.controls, matched["target"], matched["unit"], matched["reached"]
-        )
+    if outcome.matched:
+        tell_match(outcome.matched)
     # Verdicts that failed may come on another try, and change the set.
     final = filters.settled and not (judge and judge.met_failures)
     write_json(
-        folder / _SUMMARY,
+        folder / CURATION,
         {
             "fingerprint": _fingerprint(filters, settings, trial),
             "final": final,

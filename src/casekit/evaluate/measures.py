@@ -7,7 +7,7 @@ from casekit.evaluate.estimates import question_means
 from casekit.evaluate.figures import solution_passes
 from casekit.evaluate.samples import Sample, by_benchmark
 from casekit.runs.files import read_json, read_table
-from casekit.runs.folder import Trial
+from casekit.runs.folder import CURATION, Trial
 
 HELD_OUT, HELD_OUT_LOSS = "held-out", "held_out_loss"
 
@@ -49,7 +49,8 @@ def _measures(samples: Sequence[Sample]) -> Iterator[tuple[str, ByQuestion]]:
 
 def curating_judge(trial: Trial) -> str | None:
     """The model that chose the arm's data. A random control keeps its record with each seed, and so has none here."""
-    record = trial.arm_folder / "curation.json"
-    if not record.exists() or (trial.folder / record.name).exists():
+    if trial.curated != trial.arm_folder:
         return None
-    return (read_json(record)["settings"]["judge"] or {}).get("model")
+    made_by = read_json(trial.arm_folder / CURATION)["settings"]
+    raters = (each["model"] for each in made_by.get("models", ()) if each["role"] == "rater")
+    return made_by["judge"]["model"] if made_by["judge"] else next(raters, None)

@@ -13,14 +13,14 @@ from casekit.evaluate.figures import benchmark_figures
 from casekit.evaluate.judging import judge_steps, open_rubric_judge, rate_traces
 from casekit.evaluate.outputs import FileResponses
 from casekit.evaluate.responses import ModelResponses
-from casekit.evaluate.results import flat_figures, results_file, samples_file
+from casekit.evaluate.results import results_file, samples_file
 from casekit.evaluate.samples import write_samples
 from casekit.evaluate.settings import EvaluateSettings
+from casekit.evaluate.tracking import log_evaluation
 from casekit.judge.judge import Judge
 from casekit.runs.files import fingerprint, read_json, write_json
 from casekit.runs.folder import Trial
 from casekit.runs.settings import WandbSettings
-from casekit.runs.tracking import tracked
 from casekit.runs.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -61,9 +61,8 @@ def evaluate(
     }
     if workers.is_main:
         write_samples(samples_file(trial), samples)
-        with tracked(wandb, trial, "evaluate", {"model": results["model"], **evaluation.description}) as log:
-            log(dict(flat_figures(results["benchmarks"])))
         write_json(results_file(trial), results)
+        log_evaluation(wandb, trial)
     workers.wait()
     return results
 

@@ -9,10 +9,12 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator
 from casekit.curate.settings import CurateSettings
 from casekit.errors import CasekitError
 from casekit.evaluate.settings import EvaluateSettings
+from casekit.hub.settings import HubSettings
 from casekit.judge.checks.settings import AgreementSettings, CheckSettings
 from casekit.judge.crews.settings import RaySettings
 from casekit.judge.fitted.settings import FitSettings
 from casekit.judge.settings import JudgeSettings
+from casekit.report.settings import ReportSettings
 from casekit.runs.folder import Trial
 from casekit.runs.settings import WandbSettings
 from casekit.settings import LocalPath, Settings, as_list
@@ -35,6 +37,8 @@ class Arm(Settings):
     evaluate: EvaluateSettings | None = None
     ray: RaySettings | None = None
     wandb: WandbSettings | None = None
+    hub: HubSettings | None = None
+    report: ReportSettings = Field(default_factory=ReportSettings)
     plan: PlanSettings = Field(default_factory=PlanSettings)
     agreement: AgreementSettings = Field(default_factory=AgreementSettings)
     check: CheckSettings = Field(default_factory=CheckSettings)
@@ -43,6 +47,11 @@ class Arm(Settings):
     """Each arm is trained and evaluated once for each."""
     output_dir: LocalPath = Path("out")
     """The run folder."""
+
+    @field_validator("hub", mode="before")
+    @classmethod
+    def _read_switch(cls, value: Any) -> Any:
+        return {} if value is True else None if value is False else value
 
     @field_validator("seeds")
     @classmethod
@@ -69,6 +78,15 @@ class Recipe:
     @property
     def arms(self) -> dict[str, Arm]:
         return {name: self.all_arms[name] for name in self.chosen}
+
+    @property
+    def trials(self) -> list[tuple[Arm, Trial]]:
+        return [(arm, trial) for name, arm in self.arms.items() for trial in arm.trials(name)]
+
+    @property
+    def whole(self) -> "Recipe":
+        """With every arm chosen."""
+        return Recipe(self.all_arms, list(self.all_arms))
 
     @property
     def output_dir(self) -> Path:

@@ -1,6 +1,6 @@
 # A casekit recipe. `casekit plan THIS_FILE` checks it, and `casekit run THIS_FILE` runs it.
 # Any key can be changed on the command line, as in `casekit run THIS_FILE data.limit=20`.
-# `casekit run --help` lists them all.
+# `casekit run --help` lists them all. `casekit init recipes/` copies the papers' recipes.
 
 output_dir: out/my-experiment
 seeds: [0, 1, 2]                 # one run says little: AIME moves by 3.3 points a question
@@ -24,6 +24,8 @@ evaluate:
 arms:                            # each overrides any of the sections above
   pruned:
     curate: {strategy: prune}    # or select, with a size
+  # control:                     # would removing as many tokens at random do as well?
+  #   curate: {strategy: random_prune}
   uncurated:
     curate: {strategy: none}
   untrained:
@@ -31,3 +33,4 @@ arms:                            # each overrides any of the sections above
     train: null
 
 # wandb: {project: casekit}
+# hub: {private: true}           # push the datasets and models too

@@ -1,6 +1,6 @@
 """The answer to "did curation help?", in plain sentences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -20,17 +20,27 @@ class Answer:
     comparisons: Sequence[Comparison] = field(default_factory=list)
     """Those that it rests on."""
 
+    @property
+    def by_pair(self) -> dict[tuple[str, str], dict[str, list[Comparison]]]:
+        """For an arm and the one that it is against, the comparisons under what became of the first."""
+        pairs: dict[tuple[str, str], dict[str, list[Comparison]]] = {}
+        for each in self.comparisons:
+            direction = "did better" if _BETTER[each["measure"]] * each["value"] > 0 else "did worse"
+            outcome = direction if each["differs"] else "showed no detectable difference"
+            pairs.setdefault((each["arm"], each["against"]), {}).setdefault(outcome, []).append(each)
+        return pairs
+
 
 def answer(arms: Sequence[Arm], comparisons: Sequence[Comparison]) -> Answer:
     """From accuracy and held-out loss alone: a judge's aspects would favour the data that a judge chose."""
     by_name = {arm.name: arm for arm in arms}
     # Each with the curated arm's lead over its control.
-    found = [
-        (each, side * each["value"] * sign)
-        for each in comparisons
-        if (sign := _BETTER.get(each["measure"]))
-        and (side := _curated_side(by_name[each["arm"]], by_name[each["against"]]))
-    ]
+    found: list[tuple[Comparison, float]] = []
+    for each in comparisons:
+        ours, theirs = by_name[each["arm"]], by_name[each["against"]]
+        if each["measure"] in _BETTER and (side := _is_control(theirs, of=ours) - _is_control(ours, of=theirs)):
+            warned = {**each, "warnings": [*each["warnings"], *_confounds(ours, theirs)]}
+            found.append((warned, side * _BETTER[each["measure"]] * each["value"]))
     if not found:
         return Answer("This run cannot say.", "unknown", _what_is_missing(arms, comparisons))
     better = sum(each["differs"] and gain > 0 for each, gain in found)
@@ -42,15 +52,15 @@ def answer(arms: Sequence[Arm], comparisons: Sequence[Comparison]) -> Answer:
 
     counts = {"did better": better, "did worse": worse, "showed no detectable difference": len(found) - better - worse}
     clauses = [f"{what} in {count}" for what, count in counts.items() if count]
-    explanation = f"Of {len(found)} comparisons with a control, the curated set {_listed(clauses)}."
+    explanation = f"Of {len(found)} comparisons with a control, curated data {_listed(clauses)}."
     if len(found) == 1:
-        explanation = f"In the one comparison with a control, the curated set did {'better' if better else 'worse'}."
+        explanation = f"In the one comparison with a control, curated data did {'better' if better else 'worse'}."
     if better and worse:
         return Answer("The evidence is mixed.", "level", explanation, rested_on)
     # Such as a single seed, or one weak difference among many.
     if all(each["warnings"] for each, _ in found if each["differs"]):
         headline = "Perhaps." if better else "It may have done harm."
-        return Answer(headline, "level", f"{explanation} That is not yet firm: see the cautions below.", rested_on)
+        return Answer(headline, "level", f"{explanation} That is not yet firm, for the reasons below.", rested_on)
     if worse:
         return Answer("No: it did harm.", "worse", explanation, rested_on)
     return Answer("Yes." if better == len(found) else "In part.", "better", explanation, rested_on)
@@ -69,11 +79,20 @@ def what_was_done(curation: Curation) -> str:
     return done
 
 
-def _curated_side(ours: Arm, theirs: Arm) -> int:
-    """1 where ours is the curated arm and theirs its control, -1 for the reverse, and 0 for any other pair."""
-    if ours.student is None or ours.student != theirs.student or ours.stale_seeds or theirs.stale_seeds:
-        return 0
-    return (_standing(ours) > _standing(theirs)) - (_standing(ours) < _standing(theirs))
+def _is_control(arm: Arm, of: Arm) -> bool:
+    if arm.student is None or arm.student != of.student or arm.stale_seeds or of.stale_seeds:
+        return False
+    rows, their_rows = (each.curation.summary["rows_out"] if each.curation else 0 for each in (arm, of))
+    # To beat a smaller random draw shows only that more rows help.
+    return _standing(arm) < _standing(of) and not (arm.draws_for_each_seed and rows < their_rows)
+
+
+def _confounds(*arms: Arm) -> Iterator[str]:
+    for section, records in (("train", [arm.training for arm in arms]), ("evaluate", [arm.results for arm in arms])):
+        if all(records):
+            ours, theirs = (next(iter(by_seed.values()))["settings"] for by_seed in records)
+            if keys := [f"{section}.{key}" for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]:
+                yield f"{arms[0].name} and {arms[1].name} also differ in {_listed(keys)}, which may be the cause."
 
 
 def _standing(arm: Arm) -> int:

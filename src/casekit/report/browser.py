@@ -23,6 +23,7 @@ class Shelf:
     totals: Mapping[str, int]
     """The arm's rows, by outcome."""
     thresholds: Mapping[str, float]
+    is_control: bool = False
 
     @property
     def shown(self) -> Counter[str]:
@@ -79,4 +80,5 @@ def page_data(shelves: Sequence[Shelf], gate: Gate) -> dict[str, Any]:
         rows = [row(each, aspects) for each in shelf.rows]
         arms.append({"name": shelf.name, "aspects": aspects, "thresholds": shelf.thresholds, "rows": rows})
     texts = [formulas.parts(text) for text in numbers]
-    return {"arms": arms, "texts": texts, "latex": formulas.sources, "mathml": formulas.trees}
+    first = next((place for place, shelf in enumerate(shelves) if shelf.thresholds and not shelf.is_control), 0)
+    return {"arms": arms, "first": first, "texts": texts, "latex": formulas.sources, "mathml": formulas.trees}

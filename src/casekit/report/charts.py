@@ -82,6 +82,7 @@ class Range:
     high: float | None
     dots: Sequence[float] = ()
     solid: bool = True
+    warnings: Sequence[str] = ()
 
     @classmethod
     def of(cls, label: str, colour: Colour, estimate: Mapping[str, Any], scale: float, **more: Any) -> "Range":
@@ -99,7 +100,9 @@ class Ranges:
     bars: bool = False
 
     @classmethod
-    def of(cls, title: str, unit: str, rows: Sequence[Range], style: str, within: Sequence[float] = ()) -> "Ranges":
+    def of(
+        cls, title: str, unit: str, rows: Sequence[Range], style: str, within: Sequence[float | None] = ()
+    ) -> "Ranges":
         reach = [value for row in rows for value in (row.value, row.low, row.high, *row.dots)]
         return cls(title, Axis.linear(unit, [*reach, *within]), rows, style)
 

@@ -13,12 +13,9 @@ from casekit.errors import CasekitError
 from casekit.evaluate.results import results_file
 from casekit.judge.store import DESCRIPTION
 from casekit.runs.files import read_json
-from casekit.runs.folder import Trial
+from casekit.runs.folder import CURATION, TRAINING, Trial
 from casekit.traces.reading import TraceSource
 from casekit.traces.settings import DataSettings
-from casekit.train.record import RECORD
-
-_CURATION = "curation.json"
 
 
 @dataclass(frozen=True)
@@ -31,15 +28,7 @@ class Curation:
 
     @classmethod
     def of(cls, trial: Trial) -> "Curation | None":
-        # An arm whose strategy was changed can have one in both places.
-        files = [file for folder in (trial.arm_folder, trial.folder) if (file := folder / _CURATION).exists()]
-        if not files:
-            return None
-        file = max(files, key=lambda file: file.stat().st_mtime)
-        record = read_json(file)
-        if "sampled" not in record:
-            raise CasekitError(f"{file} is from an older casekit. Run `casekit curate` again; it reuses the scores.")
-        return cls(trial.run, file.parent, record)
+        return cls(trial.run, folder, read_json(folder / CURATION)) if (folder := trial.curated) else None
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -86,6 +75,13 @@ class Curation:
     def changes_rows(self) -> bool:
         return bool(self.summary["rows_out"] < self.summary["rows_in"] - self.summary["rows_set_aside"])
 
+    @cached_property
+    def dataset_version(self) -> str | None:
+        """As training records it."""
+        return (
+            TraceSource(DataSettings(path=str(self.folder / "dataset"))).version if self.summary["rows_out"] else None
+        )
+
     @property
     def decisions_file(self) -> Path:
         return self.folder / "decisions.parquet"
@@ -125,14 +121,14 @@ class Arm:
     def student(self) -> str | None:
         return next((record["settings"]["model"] for record in self.training.values()), None)
 
-    @cached_property
+    @property
     def stale_seeds(self) -> list[int]:
         """Those whose model was trained on another dataset than the one that the arm has now."""
-        pairs = [(seed, self.curations[seed].folder) for seed in self.training if seed in self.curations]
-        versions = {
-            folder: TraceSource(DataSettings(path=str(folder / "dataset"))).version for folder in dict(pairs).values()
-        }
-        return [seed for seed, folder in pairs if self.training[seed]["dataset_fingerprint"] != versions[folder]]
+        return [
+            seed
+            for seed, record in self.training.items()
+            if seed in self.curations and record["dataset_fingerprint"] != self.curations[seed].dataset_version
+        ]
 
 
 def read_arms(trials: Sequence[Trial]) -> list[Arm]:
@@ -145,7 +141,7 @@ def read_arms(trials: Sequence[Trial]) -> list[Arm]:
             place,
             seeds,
             curations={trial.seed: curation for trial in seeds if (curation := Curation.of(trial))},
-            training={trial.seed: read_json(file) for trial in seeds if (file := trial.model / RECORD).exists()},
+            training={trial.seed: read_json(file) for trial in seeds if (file := trial.model / TRAINING).exists()},
             results={trial.seed: read_json(file) for trial in seeds if (file := results_file(trial)).exists()},
         )
         for place, (name, seeds) in enumerate(by_arm.items())

@@ -8,6 +8,7 @@ import numpy as np
 from casekit.evaluate.measures import HELD_OUT_LOSS
 from casekit.report.charts import Axis, Plot, Range, Ranges, Series
 from casekit.report.contents import Arm
+from casekit.report.wording import measure_name
 
 Figures = Mapping[str, Any]
 Colours = Mapping[str, int]
@@ -47,28 +48,25 @@ def held_out_chart(summary: Figures, colours: Colours) -> Ranges | None:
     return Ranges.of("", "nats a token; lower is better", rows, ".3f") if rows else None
 
 
-def comparison_charts(comparisons: Sequence[Figures], colours: Colours) -> list[Ranges]:
-    """Of one pair of arms: a chart in points, and one in nats."""
-    shares = [each for each in comparisons if each["measure"] != HELD_OUT_LOSS]
-    losses = [each for each in comparisons if each["measure"] == HELD_OUT_LOSS]
+def comparison_charts(pair: Sequence[Figures], every: Sequence[Figures], colours: Colours) -> list[Ranges]:
+    """Of one pair of arms: a chart in points and one in nats, each on the scale that `every` comparison shares."""
     charts = []
-    for some, unit, scale, style in (
-        (shares, "difference in points; right is better", 100, "+.1f"),
-        (losses, "difference in nats a token; left is better", 1, "+.3f"),
+    for is_loss, unit, scale, style in (
+        (False, "difference in points; right is better", 100, "+.1f"),
+        (True, "difference in nats a token; left is better", 1, "+.3f"),
     ):
+        own, alike = (
+            [each for each in some if (each["measure"] == HELD_OUT_LOSS) == is_loss] for some in (pair, every)
+        )
+        reach = [scale * each[end] for each in alike for end in ("low", "high") if each[end] is not None]
         rows = [
-            Range.of(measure_name(each), colours[each["arm"]], each, scale, solid=each["differs"])
-            for each in some
-            if each["value"] is not None
+            Range.of(
+                measure_name(each), colours[each["arm"]], each, scale, solid=each["differs"], warnings=each["warnings"]
+            )
+            for each in own
         ]
-        charts += [Ranges.of("", unit, rows, style, within=[0])] if rows else []
+        charts += [Ranges.of("", unit, rows, style, within=[0, *reach])] if rows else []
     return charts
-
-
-def measure_name(comparison: Figures) -> str:
-    if comparison["measure"] == HELD_OUT_LOSS:
-        return "held-out loss"
-    return f"{comparison['benchmark']} {comparison['measure'].replace('_', ' ')}"
 
 
 def frs_plots(summary: Figures, colours: Colours) -> list[Plot]:

@@ -1,26 +1,18 @@
 """Which rows of the data may not be shown, as they hold a question of a benchmark that must not be spread."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from pathlib import Path
 
 from casekit.benchmarks.catalog import is_gated
-from casekit.evaluate.results import samples_file
-from casekit.report.contents import Arm
+from casekit.evaluate.gated import asked_gated_questions, quote_finder
 from casekit.report.rows import DROPPED, Ledger, Row
-from casekit.runs.files import read_table
 
 
 class Gate:
     """What one arm has found out about a row holds for every arm."""
 
-    def __init__(self, arms: Sequence[Arm], ledgers: Iterable[Ledger]) -> None:
-        self._questions: set[str] = set()
-        for arm in arms:
-            for trial in arm.trials:
-                if gated := arm.results.get(trial.seed, {}).get("gated"):
-                    samples = read_table(samples_file(trial), ["benchmark", "question"]).to_pylist()
-                    self._questions |= {_words(each["question"]) for each in samples if each["benchmark"] in gated}
-        self._questions.discard("")
+    def __init__(self, run: Path, ledgers: Iterable[Ledger]) -> None:
+        self._quotes = quote_finder(asked_gated_questions(run))
         self._ids = {
             name
             for ledger in ledgers
@@ -34,9 +26,4 @@ class Gate:
         self._ids |= {row.id for row in rows if any(map(is_gated, row.labels))}
 
     def bars(self, row: Row) -> bool:
-        words = _words(f"{row.question or ''} {row.evidence or ''}")
-        return row.id in self._ids or any(question in words for question in self._questions)
-
-
-def _words(text: str) -> str:
-    return " ".join(re.findall(r"\w+", text.lower()))
+        return row.id in self._ids or self._quotes(f"{row.question or ''} {row.evidence or ''}")

@@ -38,7 +38,7 @@ def write_report(run: Path, trials: Sequence[Trial], settings: ReportSettings) -
         )
 
     shelves = [*(pool.shelf for pool in curated), *(pool.shelf for pool in scored)]
-    gate = Gate(arms, (pool.ledger for pool in curated))
+    gate = Gate(run, (pool.ledger for pool in curated))
     gate.learn(row for shelf in shelves for row in shelf.rows)
     found = answer(arms, summary["comparisons"])
     page = _render(
@@ -97,7 +97,10 @@ def _evidence(arms: Sequence[Arm], summary: Mapping[str, Any]) -> dict[str, Any]
         pairs.setdefault((comparison["arm"], comparison["against"]), []).append(comparison)
     return {
         "colours": colours,
-        "pairs": [(*pair, some, evidence.comparison_charts(some, colours)) for pair, some in pairs.items()],
+        "pairs": [
+            (*pair, some, evidence.comparison_charts(some, summary["comparisons"], colours))
+            for pair, some in pairs.items()
+        ],
         "benchmarks": evidence.by_benchmark(summary),
         "accuracy": evidence.accuracy_charts(summary, colours),
         "held_out": evidence.held_out_chart(summary, colours),
@@ -112,8 +115,6 @@ def _render(traces: Mapping[str, Any], **context: Any) -> str:
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters |= {**wording.FILTERS, "short_name": short_name, "what_was_done": what_was_done}
     style, script = (

@@ -23,6 +23,7 @@ class Thresholds:
     """What a sample of the pool says of other thresholds."""
 
     sampled: int
+    stepless: int
     pool: int
     aspects: Sequence[str]
     plot: Plot
@@ -34,7 +35,7 @@ class Thresholds:
         cls, sample: PoolSample, pool: int, aspects: Sequence[str], own: Mapping[str, float], colour: Colour
     ) -> "Thresholds":
         plot, table = threshold_plot(sample, aspects, colour), threshold_table(sample, aspects)
-        return cls(len(sample.traces), pool, aspects, plot, table, sample.kept(own) if own else None)
+        return cls(len(sample.sizes), sample.stepless, pool, aspects, plot, table, sample.kept(own) if own else None)
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,9 @@ def curated_pool(arm: Arm, curation: Curation, embedded: int) -> CuratedPool:
     rows = ledger.rows({*shown, *surveyed}, stored)
     own = record["thresholds"] or {}
 
-    # With part of it gone, the rest would not be a fair sample.
-    sampled = [stored[key] for key in record["sampled"]] if stored.keys() >= set(record["sampled"]) else []
-    sample, thresholds = _sample(sampled), None
+    sampled = [stored[key] for key in record["sampled"] if key in stored]
+    # The store has no row for a trace without steps.
+    sample, thresholds = _sample(sampled, len(record["sampled"]) - len(sampled)), None
     aspects = list(own or record["settings"]["curate"].get("aspects") or curation.aspects)
     # A control's thresholds are those of the arm that it matches.
     if sample and not arm.draws_for_each_seed:
@@ -92,10 +93,10 @@ def curated_pool(arm: Arm, curation: Curation, embedded: int) -> CuratedPool:
         arm,
         curation,
         ledger,
-        Shelf(arm.name, [rows[name] for name in shown], totals, own or cut),
+        Shelf(arm.name, [rows[name] for name in shown], totals, own or cut, arm.draws_for_each_seed),
         _length_plot(curation, arm.place),
         score_plots(sample.counts() if sample else {}, trained, own, arm.place) if trained else [],
-        len(sampled),
+        len(sample.sizes) if sample else 0,
         thresholds,
         len(surveyed),
         habits([rows[name].steps for name in surveyed]) if curation.changes_steps or pool_habits else {},
@@ -129,8 +130,8 @@ def scored_pool(store: Path, embedded: int) -> ScoredPool | None:
     )
 
 
-def _sample(traces: Sequence[Scored]) -> PoolSample | None:
-    return PoolSample(traces, list(traces[0].scores)) if any(trace.steps for trace in traces) else None
+def _sample(traces: Sequence[Scored], stepless: int = 0) -> PoolSample | None:
+    return PoolSample(traces, stepless) if any(trace.steps for trace in traces) else None
 
 
 def _length_plot(curation: Curation, colour: Colour) -> Plot:

@@ -35,12 +35,12 @@ class Kept:
 class PoolSample:
     """Traces that stand for a pool."""
 
-    def __init__(self, traces: Sequence[Scored], aspects: Sequence[str]) -> None:
-        self.traces, self.aspects = traces, list(aspects)
-        self.sizes = np.array([len(trace.steps) for trace in traces])
+    def __init__(self, traces: Sequence[Scored], stepless: int) -> None:
+        self.stepless, self.aspects = stepless, list(traces[0].scores)
+        self.sizes = np.array([len(trace.steps) for trace in traces] + [0] * stepless)
         self.characters = np.array([len(step) for trace in traces for step in trace.steps])
         # [aspect, step], with NaN for no verdict.
-        self.scores = np.array([[each for trace in traces for each in trace.scores[a]] for a in aspects], dtype=float)
+        self.scores = np.array([[s for trace in traces for s in trace.scores[a]] for a in self.aspects], dtype=float)
 
     def counts(self) -> Counts:
         return {aspect: _binned(scores) for aspect, scores in zip(self.aspects, self.scores, strict=True)}

@@ -1,9 +1,10 @@
 """How the page writes its figures."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from casekit.evaluate.measures import HELD_OUT_LOSS
 from casekit.report.charts import minus
 
 
@@ -26,6 +27,18 @@ def seeds(numbers: Sequence[int]) -> str:
     return f"seed{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
 
 
+def measure_name(comparison: Mapping[str, Any]) -> str:
+    if comparison["measure"] == HELD_OUT_LOSS:
+        return "held-out loss"
+    return f"{comparison['benchmark']} {comparison['measure'].replace('_', ' ')}"
+
+
+def gap(comparison: Mapping[str, Any]) -> str:
+    if comparison["measure"] == HELD_OUT_LOSS:
+        return f"{figure(comparison['value'], '+.3f')}\N{NO-BREAK SPACE}nats"
+    return f"{figure(comparison['value'], '+.1f', 100)}\N{NO-BREAK SPACE}points"
+
+
 def hue(colour: int | str) -> str:
     """The style sheet's class."""
     return f"arm-{colour % 8}" if isinstance(colour, int) else colour
@@ -35,6 +48,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "figure": figure,
     "percent": percent,
     "counted": counted,
+    "measure_name": measure_name,
+    "gap": gap,
     "hue": hue,
     "indented": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
 }

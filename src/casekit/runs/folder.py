@@ -6,6 +6,11 @@ from pathlib import Path
 
 from casekit.errors import CasekitError
 
+CURATION = "curation.json"
+"""Beside a curated dataset: its settings and counts."""
+TRAINING = "training.json"
+"""In a trained model's folder: what it was made from, and its losses."""
+
 _MARKER = ".casekit"
 """Lists the names in its folder that casekit may overwrite, one a line."""
 
@@ -25,6 +30,17 @@ class Trial:
     @property
     def folder(self) -> Path:
         return self.arm_folder / f"seed-{self.seed}"
+
+    @property
+    def curated(self) -> Path | None:
+        """The folder of its latest curation. After a change of strategy, the arm's and the seed's can both hold one."""
+        files = [file for folder in (self.arm_folder, self.folder) if (file := folder / CURATION).exists()]
+        return max(files, key=lambda file: file.stat().st_mtime_ns).parent if files else None
+
+    def use_curation(self, folder: Path) -> None:
+        """For a strategy that is changed back, whose set is not written again."""
+        if self.curated != folder:
+            (folder / CURATION).touch()
 
     @property
     def model(self) -> Path:

@@ -1,59 +1,206 @@
-"""Weights & Biases runs, grouped by experiment, arm and seed."""
+"""Weights & Biases runs, grouped by experiment, arm and seed. No fault of W&B's stops the work that is logged."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from casekit.errors import CasekitError
-from casekit.runs.folder import Trial
+from casekit.runs import wandb_access
 from casekit.runs.settings import WandbSettings
+from casekit.runs.wandb_ledger import Entry, Ledger, Stage, sync_command
 
-Log = Callable[[Mapping[str, Any]], None]
+logger = logging.getLogger(__name__)
+
+# The end of a run waits this long for W&B, and for its files as long as they would take at this speed.
+_FINISH_SECONDS = 60
+_BYTES_A_SECOND = 2**19
+
+
+class Tracker:
+    """Logs to a W&B run, or nowhere if there is none."""
+
+    def __init__(self, run: Any = None, is_new: bool = True) -> None:
+        self.is_new = is_new
+        """False where an interrupted run goes on."""
+        self.failure: Exception | None = None
+        self._run = run
+        self._artifacts: list[Any] = []
+
+    def log(self, figures: Mapping[str, Any], tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None) -> None:
+        """A table is given as its rows, and is left out if it has none."""
+        self._try(
+            lambda run: run.log({**figures, **{key: _table(rows) for key, rows in (tables or {}).items() if rows}})
+        )
+
+    def draw_against(self, x_axis: str) -> None:
+        self._try(lambda run: run.define_metric("*", step_metric=x_axis))
+
+    def log_dataset(self, folder: Path, metadata: Mapping[str, Any]) -> None:
+        def upload(run: Any) -> None:
+            import wandb
+
+            name = re.sub(r"[^A-Za-z0-9_.-]", "-", f"{run.group}-{run.name.rpartition('/')[0]}")[-128:]
+            artifact = wandb.Artifact(name, type="dataset", metadata=dict(metadata))
+            # W&B keeps a copy until it is uploaded, so the folder may be curated anew before a `wandb sync`.
+            artifact.add_dir(str(folder), skip_cache=True)
+            self._artifacts.append(run.log_artifact(artifact))
+
+        self._try(upload)
+
+    def finish(self, ended_well: bool, may_wait_on_disk: bool) -> bool:
+        """Whether the client has dealt with all that was logged."""
+        name, is_offline = self._run.name, self._run.offline
+        try:
+            self._run.finish(exit_code=0 if ended_well and not self.failure else 1)
+            # An upload that W&B refuses, as for want of space, is raised nowhere else.
+            for artifact in () if is_offline else self._artifacts:
+                artifact.wait(wandb_access.PATIENCE_SECONDS)
+        except TimeoutError:
+            wandb_access.note_outage(f"{name} was not uploaded in time")
+            self.failure = self.failure or (None if may_wait_on_disk else TimeoutError())
+            return False
+        except Exception as error:
+            self.failure = error
+            logger.warning("The W&B run %s did not end well, and is to be logged again. (%s)", name, error)
+            _restart_client()
+            return False
+        return True
+
+    def _try(self, action: Callable[[Any], object]) -> None:
+        if self._run is None or self.failure:
+            return
+        try:
+            action(self._run)
+        except Exception as error:
+            self.failure = error
+            logger.warning("Logging to Weights & Biases failed, and the work goes on without it. (%s)", error)
+
+
+def needs_logging(settings: WandbSettings, stage: Stage) -> bool:
+    return wandb_access.mode_of(settings) != "disabled" and not Ledger(settings, stage.run).has_finished(stage)
 
 
 @contextmanager
 def tracked(
-    settings: WandbSettings | None,
-    trial: Trial,
-    stage: str,
-    config: Mapping[str, Any],
-    run_id: str | None = None,
-    x_axis: str | None = None,
-) -> Iterator[Log]:
-    """Yields a function that logs figures to the run of a trial's stage, or nowhere if there are no settings.
+    settings: WandbSettings | None, stage: Stage, config: Mapping[str, Any], live: bool = True, size: int = 0
+) -> Iterator[Tracker]:
+    """The run counts as logged only if the block ends well. `size` is the bytes of the files that it will upload.
 
-    A `run_id` that was used before continues that run. `x_axis` names the figure that the others are drawn against.
+    A `live` run is of work in progress: it goes on where an interrupted one ended, and what an outage keeps from W&B
+    waits for `wandb sync`. Any other fails in an outage, since `wandb sync` recovers no artifact of an online run.
     """
-    if settings is None:
-        yield lambda figures: None
+    if settings is None or wandb_access.mode_of(settings) == "disabled":
+        yield Tracker()
         return
+    ledger = Ledger(settings, stage.run)
+    entry, is_new = ledger.entry(stage, resume=live)
+    config = {"experiment": ledger.group, "arm": stage.arm, "seed": stage.seed, **_without_engine_args(config)}
+    run = _start(settings, stage, ledger.group, entry, config, size)
+    if run is None:
+        yield Tracker()
+        return
+    folder, is_offline = Path(run.settings.sync_dir), run.offline
+    if live or is_offline:
+        # Until it is known to have arrived, which a killed process never learns.
+        entry.unsent.append(folder.name)
+    ledger.write(stage, entry)
+    tracker, ended_well = Tracker(run, is_new), False
+    try:
+        yield tracker
+        ended_well = True
+    finally:
+        arrived = tracker.finish(ended_well, may_wait_on_disk=live) and not is_offline
+        entry.unsent = [name for name in entry.unsent if not (arrived and name == folder.name)]
+        entry.finished = ended_well and not tracker.failure
+        ledger.write(stage, entry)
+        if entry.finished and not arrived and wandb_access.mode_of(settings) == "online":
+            logger.warning("The W&B run %s is kept on disk. To upload it: %s", stage.name, sync_command([folder]))
 
+
+def log_stored(
+    settings: WandbSettings, stage: Stage, config: Mapping[str, Any], log: Callable[[Tracker], None], size: int = 0
+) -> None:
+    """For finished work, which is logged again offline if W&B goes away meanwhile."""
+    for _ in range(2):
+        was_online = wandb_access.is_online(settings)
+        with tracked(settings, stage, config, live=False, size=size) as tracker:
+            log(tracker)
+        if not (tracker.failure and was_online):
+            return
+        wandb_access.note_outage(tracker.failure)
+
+
+def flat_figures(figures: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
+    """The numbers alone, so that no text comes along. An estimate gives NAME, NAME_low and NAME_high."""
+    for name, figure in figures.items():
+        if isinstance(figure, Mapping):
+            yield from flat_figures(figure, f"{prefix}/{name}")
+        elif isinstance(figure, int | float):
+            yield prefix + {"value": "", "low": "_low", "high": "_high"}.get(name, f"/{name}"), figure
+
+
+def _start(settings: WandbSettings, stage: Stage, group: str, entry: Entry, config: dict[str, Any], size: int) -> Any:
     import wandb
 
-    experiment = settings.group or trial.run.resolve().name
-    trial.run.mkdir(parents=True, exist_ok=True)
-    try:
-        run = wandb.init(
+    def start(mode: str) -> Any:
+        stage.run.mkdir(parents=True, exist_ok=True)
+        return wandb.init(
             project=settings.project,
             entity=settings.entity,
-            group=experiment,
-            job_type=stage,
-            name=f"{trial.arm}/seed-{trial.seed}/{stage}",
+            group=group,
+            job_type=stage.job,
+            name=stage.name,
             tags=settings.tags,
-            config={"experiment": experiment, "arm": trial.arm, "seed": trial.seed, **config},
-            id=run_id,
-            resume="allow" if run_id else None,
-            dir=trial.run,
-            mode=settings.mode,
+            config=config,
+            id=entry.id,
+            resume="allow",
+            dir=stage.run,
+            mode=mode,
             reinit="create_new",
-            # The console may show benchmark questions that must not be spread.
-            settings=wandb.Settings(console="off"),
+            settings=wandb.Settings(
+                # The console may show benchmark questions that must not be spread.
+                console="off",
+                quiet=True,
+                init_timeout=wandb_access.PATIENCE_SECONDS,
+                # By default the end of a run waits for W&B for ever.
+                finish_timeout=_FINISH_SECONDS + size / _BYTES_A_SECOND if mode == "online" else 0,
+                finish_timeout_raises=True,
+            ),
         )
-    except wandb.Error as error:
-        raise CasekitError(
-            f"Weights & Biases cannot start a run: {error}\nRun `wandb login`, or set wandb.mode=offline or wandb=null."
-        ) from error
-    with run:
-        if x_axis:
-            run.define_metric("*", step_metric=x_axis)
-        yield lambda figures: run.log(dict(figures))
+
+    if wandb_access.is_online(settings):
+        try:
+            return start("online")
+        except Exception as error:
+            wandb_access.note_outage(error)
+            _restart_client()
+    try:
+        return start("offline")
+    except Exception as error:
+        logger.warning("Weights & Biases cannot start %s; `casekit report` will log it. (%s)", stage.name, error)
+        _restart_client()
+        return None
+
+
+def _restart_client() -> None:
+    """Its background process holds on to the id of a run that failed to start, and is not replaced if it dies."""
+    import wandb
+
+    with suppress(Exception, SystemExit):
+        wandb.teardown()
+
+
+def _without_engine_args(config: Any) -> Any:
+    """They go to a server as they are, and may hold its secrets."""
+    if isinstance(config, Mapping):
+        return {key: _without_engine_args(value) for key, value in config.items() if key != "engine_args"}
+    return list(map(_without_engine_args, config)) if isinstance(config, list) else config
+
+
+def _table(rows: Sequence[Mapping[str, Any]]) -> Any:
+    import wandb
+
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    return wandb.Table(columns=columns, data=[[row.get(name) for name in columns] for row in rows])

@@ -60,6 +60,8 @@ def _json_records(file: TextIO, source: str) -> Iterator[Record]:
         raise CasekitError(
             f"{source}, line {error.lineno}: not valid JSON ({error.msg}). Give one array, or one object a line."
         ) from None
+    except RecursionError:
+        raise CasekitError(f"{source} is nested too deeply to be a table. Give one array of objects.") from None
     for number, row in enumerate(document if isinstance(document, list) else [document], 1):
         yield f"row {number}", json.dumps(row)
 

@@ -72,7 +72,7 @@ class ChatTokenizer:
         try:
             return self.control(self.tokenizer.apply_chat_template(hidden, tokenize=False, **arguments))
         except TemplateError as error:
-            raise TemplateFailure(f"The chat template of {self.tokenizer.name_or_path} fails: {error}") from error
+            raise TemplateFailure(f"{error} (in the chat template of {self.tokenizer.name_or_path})") from error
 
     def encode(self, text: str) -> list[int]:
         """Token ids, with no BOS added: a template writes its own."""

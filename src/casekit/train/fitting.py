@@ -1,26 +1,23 @@
 """One training run, from checked rows to a saved model."""
 
 import logging
-import secrets
 import shutil
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from casekit.progress import progress
-from casekit.runs.files import read_json, write_json
 from casekit.runs.folder import Trial
 from casekit.runs.settings import WandbSettings
-from casekit.runs.tracking import tracked
 from casekit.runs.workers import Workers
 from casekit.traces.reading import TraceSource
 from casekit.train.check import describe
 from casekit.train.checkpoints import Checkpoints
-from casekit.train.reporting import STEP, Reporter
+from casekit.train.reporting import Reporter
 from casekit.train.saving import save
 from casekit.train.settings import TrainSettings
 from casekit.train.student import Student
 from casekit.train.template import with_default_system
+from casekit.train.tracking import tracked_training
 from casekit.train.trainer import GlobalBatchTrainer, launched_layout, sft_config
 from casekit.train.training_set import build_training_set
 
@@ -55,13 +52,7 @@ def fit(
         "check": {key: value for key, value in check.items() if key not in ("example", "warnings")},
     }
 
-    config = {
-        "train": record["settings"],
-        **{key: record[key] for key in ("dataset_fingerprint", "processes", "check")},
-    }
-    wandb = wandb if is_main else None
-    run_id = _run_id(folder) if wandb else None
-    with tracked(wandb, trial, "train", config, run_id, x_axis=STEP) as log, closing(Reporter(log)) as reporter:
+    with tracked_training(wandb if is_main else None, trial, record) as tracker, closing(Reporter(tracker)) as reporter:
         trainer = GlobalBatchTrainer(student, arguments, rows.to_dataset(), layout)
         checkpoints = Checkpoints(folder, trainer.is_fsdp_enabled, keep="save_total_limit" in settings.passed_through)
         trainer.add_callback(reporter)
@@ -97,11 +88,3 @@ def _announce(check: dict[str, Any]) -> None:
     )
     for warning in check["warnings"]:
         logger.warning(warning)
-
-
-def _run_id(checkpoints: Path) -> str:
-    """Kept with the checkpoints, so that a resumed run goes on drawing the same W&B curves."""
-    path = checkpoints / "wandb.json"
-    if not path.exists():
-        write_json(path, {"id": secrets.token_hex(8)})
-    return str(read_json(path)["id"])

@@ -3,11 +3,9 @@
 from typing import Any
 
 from casekit.runs.files import fingerprint, read_json
-from casekit.runs.folder import Trial
+from casekit.runs.folder import TRAINING, Trial
 from casekit.train.settings import TrainSettings
 from casekit.train.student import checkpoint_of, given_template
-
-RECORD = "training.json"
 
 # Keys that change speed, memory or what is logged and kept, but not the model; a run that ran out of memory or time
 # can change them and go on.
@@ -40,7 +38,7 @@ def training_fingerprint(settings: TrainSettings, data_version: str, seed: int) 
 
 def finished_record(trial: Trial, wanted: str) -> dict[str, Any] | None:
     """The record of the trial's model, if that has the wanted fingerprint and its weights are still there."""
-    if not (trial.model / RECORD).exists() or not any(trial.model.glob("*.safetensors")):
+    if not (trial.model / TRAINING).exists() or not any(trial.model.glob("*.safetensors")):
         return None
-    record = read_json(trial.model / RECORD)
+    record = read_json(trial.model / TRAINING)
     return record if record["fingerprint"] == wanted else None

@@ -8,21 +8,24 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from casekit.errors import CasekitError
 from casekit.progress import progress
-from casekit.runs.tracking import Log
-
-STEP = "train/step"
+from casekit.runs.tracking import Tracker
+from casekit.train.tracking import STEP
 
 
 class Reporter(TrainerCallback):
     """Draws the progress bar, passes figures on, and ends a run that has diverged."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
         self._bar: tqdm | None = None
 
     def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if state.is_world_process_zero:
             self._bar = progress("Training", "steps", state.max_steps - state.global_step)
+        if self._tracker.is_new:
+            # What a checkpoint holds of steps that were taken without W&B.
+            for logs in state.log_history:
+                self._log(logs["step"], logs)
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         control.should_log |= state.global_step >= state.max_steps
@@ -30,9 +33,7 @@ class Reporter(TrainerCallback):
             self._bar.update()
 
     def on_log(self, args: Any, state: TrainerState, control: TrainerControl, logs: dict[str, Any], **_: Any) -> None:
-        # `train_loss` is the mean since the last resumption, and would end the curve of `loss` on a false point.
-        figures = {f"train/{key.removeprefix('train_')}": logs[key] for key in logs if key != "train_loss"}
-        self._log({STEP: state.global_step, **figures})
+        self._log(state.global_step, logs)
         if "loss" not in logs:
             return
         if not math.isfinite(logs["loss"]):
@@ -49,3 +50,8 @@ class Reporter(TrainerCallback):
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+    def _log(self, step: int, logs: dict[str, Any]) -> None:
+        # `train_loss` is the mean since the last resumption, and would end the curve of `loss` on a false point.
+        figures = {f"train/{key.removeprefix('train_')}": logs[key] for key in logs if key != "train_loss"}
+        self._tracker.log({**figures, STEP: step})

@@ -9,9 +9,8 @@ import torch
 from transformers import PreTrainedModel
 
 from casekit.runs.files import whole_folder, write_json
-from casekit.runs.folder import Trial
+from casekit.runs.folder import TRAINING, Trial
 from casekit.train.lora import merged
-from casekit.train.record import RECORD
 from casekit.train.student import Student
 from casekit.train.trainer import GlobalBatchTrainer, forward_dtype
 
@@ -36,7 +35,7 @@ def save(trainer: GlobalBatchTrainer, student: Student, trial: Trial, record: Ma
             _save_whole(model, weights, dtype, folder)
             shutil.rmtree(adapter, ignore_errors=True)
         student.tokenizer.save_pretrained(folder)
-        write_json(folder / RECORD, record)
+        write_json(folder / TRAINING, record)
 
 
 def _save_whole(model: PreTrainedModel, weights: dict[str, torch.Tensor], dtype: torch.dtype, folder: Path) -> None:

@@ -90,8 +90,11 @@ class Filters:
             told = ", ".join(f"{reason} ({count:,})" for reason, count in reasons.most_common())
             pool = pool.narrowed(array("q", (index for index in pool.indices if index not in found)))
             if next(pool.traces(), None) is None:
-                raise CasekitError(f"No row is left {each.stage}. Loosen that filter. It removed: {told}.")
-            logger.info("Rows %s: %s", each.stage, f"removed {told}" if told else "all")
+                raise CasekitError(
+                    f"No row is left {each.stage}: {told}. Change that stage's keys or model, or the data."
+                )
+            if told:
+                logger.info("Rows removed: %s.", told)
             removed |= found
             stages.append({"stage": each.stage, "removed": dict(reasons.most_common()), **each.found})
         return Filtered(pool.indices, removed, stages)

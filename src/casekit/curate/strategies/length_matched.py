@@ -1,6 +1,5 @@
 """The control for `select`: as many rows, as long, drawn at random."""
 
-import logging
 import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
@@ -10,8 +9,6 @@ from casekit.curate.settings import CurateSettings
 from casekit.curate.strategies.rows import decide, shuffled
 from casekit.curate.strategies.select import selection
 from casekit.judge.pool import Pool
-
-logger = logging.getLogger(__name__)
 
 _WIDTH, _ROWS = 1.05, 16
 
@@ -26,15 +23,12 @@ def length_matched(pool: Pool, settings: CurateSettings, seed: int) -> Outcome:
         theirs += wanted
         drawn += shuffled(stratum, f"length_matched {seed}")[: len(wanted)] if wanted else []
     chosen = {entry.index for entry in drawn}
-    ours, target = (fmean([entry.characters for entry in each] or [0]) for each in (drawn, theirs))
-    matched = {"unit": "mean characters", "target": target, "reached": ours}
-    matched["share_in_common"] = common = len(chosen & selected.chosen) / max(1, len(chosen))
-    if abs(ours - target) > target / 10:
-        logger.warning(
-            "The pool allows only a loose match: %.0f characters a row, against select's %.0f.", ours, target
-        )
-    if common > 0.5:
-        logger.warning("%.0f%% of the control's rows are also select's, so the two can differ little.", 100 * common)
+    matched = {
+        "unit": "mean characters",
+        "target": fmean([entry.characters for entry in theirs] or [0]),
+        "reached": fmean([entry.characters for entry in drawn] or [0]),
+        "share_in_common": len(chosen & selected.chosen) / max(1, len(chosen)),
+    }
     decisions = decide(pool, selected.listed, chosen, Keep, lambda entry: Drop(entry, "not drawn"))
     return Outcome(decisions, selected.judged, matched=matched, columns={})
 

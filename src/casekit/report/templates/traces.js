@@ -49,6 +49,11 @@ function rich(text) {
     }
     if (place === parts.length - 1 || isBlock(parts[place + 1])) part = part.trimEnd();
     if (isBlock(parts[place - 1])) part = part.trimStart();
+    // Punctuation stays on the line of its formula.
+    else if (place && /^[.,;:)]/.test(part)) {
+      element.lastChild.append(part[0]);
+      part = part.slice(1);
+    }
     (sought ? part.split(sought) : [part]).forEach((piece, n) => element.append(n % 2 ? make("mark", "", piece) : piece));
   });
   return element;
@@ -187,5 +192,5 @@ orderChoice.addEventListener("change", () => {
   list.firstElementChild?.click();
 });
 armChoice.append(...data.arms.map((each) => new Option(each.name)));
-armChoice.selectedIndex = Math.max(0, data.arms.findIndex((each) => each.aspects.length));
+armChoice.selectedIndex = data.first;
 showArm();

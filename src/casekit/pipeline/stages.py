@@ -4,48 +4,45 @@ The stages are imported on use: TRL alone takes seconds, which `casekit curate` 
 """
 
 import logging
-from collections.abc import Callable, Iterator
-from typing import Any
 
 from casekit.curate.settings import CurateSettings
-from casekit.curate.stage import curate, curated_folder
+from casekit.curate.stage import curated_folder
 from casekit.curate.strategies.table import STRATEGIES
 from casekit.errors import CasekitError
-from casekit.judge.crews.launched import LaunchedCrew
-from casekit.judge.crews.ray_data import RayCrew
-from casekit.judge.judge import Judge
-from casekit.judge.pool import Crew, Pool
+from casekit.evaluate.tracking import log_evaluation
+from casekit.hub.origins import record_model
+from casekit.judge.pool import Pool
+from casekit.pipeline import sharing
+from casekit.pipeline.curating import Curator, Result
 from casekit.recipe.documents import yaml
 from casekit.recipe.model import Arm, Recipe
 from casekit.runs.files import whole_file
 from casekit.runs.folder import Trial, claim
+from casekit.runs.wandb_access import check_login
 from casekit.runs.workers import Workers
-from casekit.traces.reading import TraceSource
 from casekit.traces.settings import DataSettings
+from casekit.train.tracking import log_training
 
 logger = logging.getLogger(__name__)
-
-Result = dict[str, Any]
 
 
 class Pipeline:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.workers = Workers.current()
-        self._launch = LaunchedCrew(self.workers)
-        self._judges: dict[str, Judge] = {}
+        self._curator = Curator(recipe, self.workers)
 
     def run(self) -> Result:
         arms = self.recipe.arms
         if not any(arm.curate or arm.train or arm.evaluate for arm in arms.values()):
             raise CasekitError("There is nothing to run. Add a curate, train or evaluate section; see `casekit init`.")
         self.check_ahead()
-        self._begin()
-        curated = self._curate_arms({name: arm.curate for name, arm in arms.items() if arm.curate and arm.data})
+        self._begin("report.html")
+        curated = self._curator.curate({name: arm.curate for name, arm in arms.items() if arm.curate and arm.data})
         self._check_training_sets()
         trained: Result = {}
         # Each model is evaluated before the next is trained, so that the first results come early.
-        for arm, trial in self._trials():
+        for arm, trial in self.recipe.trials:
             if arm.train:
                 trained.setdefault(trial.arm, {"seeds": {}})["seeds"][str(trial.seed)] = self._train(arm, trial)
             if arm.evaluate:
@@ -55,6 +52,8 @@ class Pipeline:
             "curate": {"arms": curated},
             "train": {"arms": trained},
             "evaluate": self._pooled(),
+            "report": self._report() if self.workers.is_main else None,
+            "push": sharing.push_after_run(self.recipe) if self.workers.is_main else None,
         }
 
     def score(self) -> Result:
@@ -66,7 +65,7 @@ class Pipeline:
         distinct = {repr((arm.data, arm.judge)): (name, arm) for name, arm in reversed((judged or with_data).items())}
         pools = {name: self.pool(arm) for name, arm in reversed(distinct.values())}
         self._begin()
-        return self._judging(lambda: self._score(pools))
+        return self._curator.score(pools)
 
     def curate(self) -> Result:
         arms = self.recipe.arms
@@ -74,8 +73,9 @@ class Pipeline:
         wanted = wanted or {name: CurateSettings() for name, arm in arms.items() if arm.data}
         for name in wanted or arms:
             arms[name].require_data()
+        self._check_logins()
         self._begin()
-        return {"arms": self._curate_arms(wanted)}
+        return {"arms": self._curator.curate(wanted)}
 
     def train(self) -> Result:
         arms = {name: arm for name, arm in self.recipe.arms.items() if arm.train}
@@ -83,8 +83,9 @@ class Pipeline:
             raise CasekitError("There is nothing to train. Set train.model to the student.")
         for arm in arms.values():
             arm.require_data()
+        self._check_logins()
         self._begin()
-        self._curate_arms({name: arm.curate for name, arm in arms.items() if arm.curate})
+        self._curator.curate({name: arm.curate for name, arm in arms.items() if arm.curate})
         return {
             "arms": {
                 name: {"seeds": {str(trial.seed): self._train(arm, trial) for trial in arm.trials(name)}}
@@ -93,7 +94,7 @@ class Pipeline:
         }
 
     def evaluate(self) -> Result:
-        trials = [(arm, trial) for arm, trial in self._trials() if arm.evaluate]
+        trials = [(arm, trial) for arm, trial in self.recipe.trials if arm.evaluate]
         if not trials:
             raise CasekitError(
                 "There is nothing to evaluate. Set evaluate.benchmarks, and evaluate.model or train.model."
@@ -101,6 +102,7 @@ class Pipeline:
         self._refuse_unused_model()
         for arm, trial in trials:
             self._require_model(arm, trial)
+        self._check_logins()
         self._begin()
         for arm, trial in trials:
             self._evaluate(arm, trial)
@@ -109,6 +111,9 @@ class Pipeline:
     def check_ahead(self) -> None:
         """Raise now what would otherwise come after hours of judging or training."""
         self._refuse_unused_model()
+        self._check_logins()
+        if self.workers.is_main:
+            sharing.check_push(self.recipe)
         for arm in self.recipe.arms.values():
             if arm.train or (arm.curate and not arm.evaluate):
                 arm.require_data()
@@ -122,13 +127,7 @@ class Pipeline:
                 check_evaluation(arm.evaluate, arm.train.model if arm.train else arm.evaluate.model)
 
     def pool(self, arm: Arm) -> Pool:
-        judge = self._judges.setdefault(repr(arm.judge), Judge.from_settings(arm.judge))
-        crew: Crew | None = self._launch if self.workers.count > 1 else None
-        if arm.ray:
-            if crew:
-                raise CasekitError("ray.workers and `accelerate launch` both share the judging. Use one of them.")
-            crew = RayCrew(arm.ray, arm.judge)
-        return Pool(TraceSource(arm.require_data()), judge, crew)
+        return self._curator.pool(arm)
 
     def training_data(self, arm: Arm, trial: Trial) -> DataSettings:
         if arm.curate:
@@ -140,73 +139,25 @@ class Pipeline:
             )
         return arm.require_data()
 
-    def _begin(self) -> None:
+    def _begin(self, *more_files: str) -> None:
         folder = self.recipe.output_dir
         if self.workers.is_main:
-            claim(folder, ("recipe.yaml", "arms"))
+            claim(folder, ("recipe.yaml", "arms", *more_files))
             with whole_file(folder / "recipe.yaml") as scratch:
                 yaml().dump(self.recipe.resolved(), scratch)
         self.workers.wait()
 
-    def _trials(self) -> Iterator[tuple[Arm, Trial]]:
-        return ((arm, trial) for name, arm in self.recipe.arms.items() for trial in arm.trials(name))
-
-    def _only(self, pool: Pool) -> Pool:
-        """Free every other judge's memory."""
-        for judge in self._judges.values():
-            if judge is not pool.judge:
-                judge.close()
-        return pool
-
-    def _judging(self, work: Callable[[], Result]) -> Result:
-        """The main process does the work, and any others judge for it. Afterwards no judge holds memory."""
-        try:
-            return self._launch.led(work)
-        finally:
-            for judge in self._judges.values():
-                judge.close()
-
-    def _score(self, pools: dict[str, Pool]) -> Result:
-        arms: Result = {}
-        for name, pool in pools.items():
-            before, used = pool.judge.judged_traces, pool.judge.usage.copy()
-            statistics = self._only(pool).judge_fully(range(len(pool)), pool.judge.thresholds).summary()
-            if set_aside := len(pool) - statistics["traces"]:
-                logger.warning("%d rows hold no usable trace. The first: %s", set_aside, pool.first_bad_row())
-            arms[name] = {
-                **statistics,
-                "rows_set_aside": set_aside,
-                "judged_traces": pool.judge.judged_traces - before,
-                "usage": dict(pool.judge.usage - used),
-                "scores": str(pool.judge.store.folder),
-            }
-        totals = {key: sum(arm[key] for arm in arms.values()) for key in ("traces", "steps", "judged_traces")}
-        return {**totals, "scores": next(iter(arms.values()))["scores"], "arms": arms}
-
-    def _curate_arms(self, wanted: dict[str, CurateSettings]) -> Result:
-        def work() -> Result:
-            pools = {name: self.pool(self.recipe.arms[name]) for name in wanted}
-            return {name: self._curate(name, self._only(pools[name]), wanted[name]) for name in wanted}
-
-        return self._judging(work)
-
-    def _curate(self, name: str, pool: Pool, settings: CurateSettings) -> Result:
-        logger.info("Curating %s: %s", name, settings.strategy)
-        strategy, trials = STRATEGIES[settings.strategy], self.recipe.arms[name].trials(name)
-        if strategy.draws_for_each_seed:
-            seeds = {str(trial.seed): curate(pool, settings, trial) for trial in trials}
-            return {**next(iter(seeds.values())), "seeds": seeds}
-        if not strategy.judges:
-            return curate(pool, settings, trials[0])
-        used = pool.judge.usage.copy()
-        return {**curate(pool, settings, trials[0]), "usage": dict(pool.judge.usage - used)}
+    def _check_logins(self) -> None:
+        if self.workers.is_main:
+            for settings in {arm.wandb.mode: arm.wandb for arm in self.recipe.arms.values() if arm.wandb}.values():
+                check_login(settings)
 
     def _check_training_sets(self) -> None:
         """A row too long for the last arm should not come to light after the first has trained for a day."""
         from casekit.train.check import check_training
         from casekit.train.stage import is_trained
 
-        waiting = [(arm.train, self.training_data(arm, trial), trial) for arm, trial in self._trials() if arm.train]
+        waiting = [(arm.train, self.training_data(arm, trial), trial) for arm, trial in self.recipe.trials if arm.train]
         sets = {repr(each[:2]): each[:2] for each in waiting if not is_trained(*each)}
         for settings, data in list(sets.values())[1:]:
             check_training(settings, data)
@@ -216,7 +167,12 @@ class Pipeline:
 
         assert arm.train
         logger.info("Training %s, seed %d", trial.arm, trial.seed)
-        return train(arm.train, self.training_data(arm, trial), trial, arm.wandb)
+        result = train(arm.train, self.training_data(arm, trial), trial, arm.wandb)
+        if self.workers.is_main:
+            record_model(trial, arm.train, arm.require_data(), arm.curate and curated_folder(arm.curate, trial))
+            log_training(arm.wandb, trial)
+        self.workers.wait()
+        return result
 
     def _evaluate(self, arm: Arm, trial: Trial) -> None:
         from casekit.evaluate.stage import evaluate, is_evaluated
@@ -226,9 +182,20 @@ class Pipeline:
         if not self.workers.gather(self.workers.is_main and is_evaluated(arm.evaluate, model, trial))[0]:
             logger.info("Evaluating %s, seed %d", trial.arm, trial.seed)
             evaluate(arm.evaluate, model, trial, arm.wandb)
+        elif self.workers.is_main:
+            log_evaluation(arm.wandb, trial)
+        self.workers.wait()
+
+    def _report(self) -> Result | None:
+        """Another arm's damaged files, or a key that W&B has stopped accepting, do not fail the work that was done."""
+        try:
+            return sharing.report(self.recipe)
+        except CasekitError as error:
+            logger.warning("The report is not complete; `casekit report` makes it again. %s", error)
+            return None
 
     def _pooled(self) -> Result:
-        trials = [trial for arm, trial in self._trials() if arm.evaluate]
+        trials = [trial for arm, trial in self.recipe.trials if arm.train or arm.evaluate]
         if not trials:
             return {}
         from casekit.evaluate.summary import summarise

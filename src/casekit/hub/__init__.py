@@ -1,0 +1,1 @@
+"""Datasets and models for the Hugging Face Hub: their cards, and pushing them."""

@@ -1,0 +1,189 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from casekit import CasekitError
+from casekit.curate.strategies.table import STRATEGIES
+from tests.report.runs import Run, sums
+from tests.support.scripted import write_rows
+
+ROWS = sums(12)
+SECRET = "Which quokka enzyme folds at {} kelvin in the dark?"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Run(tmp_path)
+
+
+def test_a_run_that_was_only_curated(run):
+    text = run.curate("pruned", [*ROWS, {"id": "bad", "question": "Unanswered?"}]).report().text
+    for expected in (
+        "This run cannot say. No model has been trained",
+        "Rows in the source 13 Rows with a usable trace 12 Rows in the set 12 Steps in the loss, of 55 48",
+        "fails relevance 4 steps pruned fails coherence 3 steps pruned no usable trace 1 row set aside",
+        "0.1 100.0% 100.0% 12 4.6 0.3 87.3%",
+        "checking 4 100.0% 7.3% 0.0%",
+        "All 13 rows are here.",
+    ):
+        assert expected in text
+
+
+@pytest.mark.parametrize("part", ["both", "thinking", "attempt"])
+@pytest.mark.parametrize("strategy", ["prune", "mask", "random_prune", "select", "length_matched", "random", "none"])
+def test_kept_traces_are_shown_as_they_were_before_curation(run, strategy, part):
+    size = {"size": 4} if STRATEGIES[strategy].takes_size else {}
+    shown = run.curate("arm", ROWS, part, strategy=strategy, **size).report().rows("arm")
+    kept = [row for row in ROWS if shown[row["id"]]["outcome"] != "dropped"]
+    assert (len(shown), len(kept)) == (12, size.get("size", 12))
+    for row in kept:
+        steps = shown[row["id"]]["steps"]
+        write_up = [step.get("heading") for step in steps].index("Write-up")
+        texts = ["".join(step["text"] for step in some) for some in (steps[:write_up], steps[write_up:])]
+        assert texts == [row["thinking"], row["attempt"]]
+
+
+def test_a_pruned_step_has_its_reason_and_all_its_scores(run):
+    rows = [{"id": "a", "question": "Q", "thinking": "One. [-]\n\nTwo. [0.4999 0.6]", "attempt": "Three. [0.9 0.1]"}]
+    steps = run.curate("arm", rows).report().rows("arm")["a"]["steps"]
+    assert [(step.get("action"), step["scores"], step["notes"], step.get("heading")) for step in steps] == [
+        (None, [None, None], ["no verdict: scripted"], "Thinking"),
+        ("prune_step", [0.499, 0.6], ["fails relevance"], None),
+        ("spare_step", [0.9, 0.1], ["fails coherence, but holds the final answer"], "Write-up"),
+    ]
+
+
+def test_a_dropped_row_shows_the_step_or_the_evidence_that_dropped_it(run):
+    rows = [*ROWS, {**ROWS[1], "id": "again"}]
+    report = run.curate("arm", rows, strategy="select", size=100, deduplicate=True).report()
+    shown = report.rows("arm")
+    assert [step.get("action") for step in shown["sum-3"]["steps"]] == [None, "drop_row", None, None, None]
+    assert report.plain(shown["again"]["evidence"]) == "The same as row sum-1."
+    assert "Rows not a duplicate 12 Rows in the set 6" in report.text
+
+
+def test_the_sample_is_stated_and_holds_the_rare_outcomes(run):
+    rows = [row for row in sums(600) if "[" not in str(row)] + ROWS[:1]
+    report = run.curate("arm", rows).report(traces=10)
+    assert len(report.rows("arm")) == 10
+    assert "A sample of 10 of the 301 rows" in report.text
+    assert "9 of 300 kept whole" in report.text
+    assert "1 of 1 steps removed" in report.text
+    assert "Add one" not in run.report(traces=0).html
+
+
+def test_a_lazy_selection_is_described_by_its_fully_judged_sample(run):
+    rows = [*sums(300), *({"id": f"cut-{n}", "question": f"Q{n}", "thinking": "Hm.", "attempt": ""} for n in range(30))]
+    text = run.curate("arm", rows, "attempt", strategy="select", size=5, sample=110).report().text
+    assert "from a random 110 of the 330 rows, judged in full. The store has no steps for" in text
+    estimate, low, high = map(int, text.partition("this run&#39;s")[2].replace("to", "").split()[2:5])
+    assert low < 225 < high, "300 have a write-up, and every fourth of those fails"
+    assert low < estimate < high
+
+
+def test_a_selection_that_kept_nothing(run):
+    text = run.curate("arm", ROWS, strategy="select", threshold=0.95).report().text
+    assert "keeps 0 of 12 rows" in text
+    assert "a step fails 12 rows dropped" in text
+
+
+def test_under_drop_fraction_steps_are_coloured_by_where_it_cut(run):
+    report = run.curate("arm", ROWS, drop_fraction=7 / 55).report()
+    assert report.data["arms"][0]["thresholds"] == pytest.approx({"relevance": 0.201, "coherence": 0.201})
+
+
+def test_a_moved_run_needs_neither_its_source_nor_its_scores(run, tmp_path):
+    before = run.curate("arm", ROWS).report()
+    moved = Run(tmp_path / "moved")
+    shutil.move(run.out, moved.out)
+    (tmp_path / "traces.jsonl").unlink()
+    moved.trials("arm")
+    assert moved.report().html == before.html
+    shutil.rmtree(moved.out / "scores")
+    after = moved.report()
+    assert "the score store no longer has them" in after.text
+    assert after.rows("arm")["sum-0"]["steps"][1]["scores"] == [0.2, None]
+
+
+def test_a_run_that_was_only_scored(run):
+    pool = run.pool(ROWS)
+    pool.judge_fully(range(12), pool.judge.thresholds)
+    report = run.report()
+    assert "scored 12 distinct traces" in report.text
+    assert "0.3 87.3%" in report.text
+    assert report.rows("scored by scripted")["sum-3"]["steps"][1]["scores"] == [0.2, 0.8]
+
+
+def test_the_half_judged_traces_of_a_stopped_selection_do_not_stand_for_the_pool(run):
+    rows = [{**row, "attempt": "Go on.\n\n" * 30 + "Done."} for row in ROWS]
+    shutil.rmtree(run.curate("arm", rows, strategy="select", sample=0).out / "arms")
+    text = run.report().text
+    assert "4 sampled traces are judged only in part, so the others would not stand for the pool" in text
+    assert "What each threshold would keep" not in text
+
+
+def test_a_run_that_was_only_evaluated_has_figures_and_no_benchmark_text(run):
+    frs = {"judge": {"model": "rater"}, "curve": [30, 50]}
+    report = run.evaluate("model", 10, ("gpqa",), question=SECRET, frs=frs).report()
+    assert any(run.out.glob("scores/*/*.parquet")), "the judged responses are in the store"
+    assert "gpqa, 40 questions model 25.0 13.9 to 40.7" in report.text
+    assert "model 25.0 13.9 to 40.7 75.0 59.3 to 86.1 100.0" in report.text
+    assert "most confident traces kept" in report.text
+    assert "quokka" not in report.html
+
+
+def test_a_half_finished_run_says_what_is_missing(tmp_path):
+    run = Run(tmp_path, (0, 1, 2)).curate("plain", ROWS, strategy="none").train("plain").evaluate("plain", 9, seeds=1)
+    run.curate("held", ROWS).train("held", steps=1000).hold_out("held", 1.0).trials("waiting")
+    report = run.report()
+    assert "plain has no results for seeds 1, 2. waiting has no results for seeds 0, 1, 2." in report.text
+    assert "Held-out loss" in report.text
+    assert report.html.partition('id="training"')[2].partition("</section>")[0].count("<polyline") == 6
+
+
+def test_seeds_that_cannot_be_pooled_do_not_cost_the_rest(tmp_path):
+    run = Run(tmp_path, (0, 1)).curate("arm", ROWS).evaluate("arm", 9).evaluate("arm", 9, seeds=1, limit=20)
+    text = run.report().text
+    assert "No results are shown. Seeds 0 and 1 of arm were evaluated with different settings" in text
+    assert "From pool to set" in text
+
+
+@pytest.mark.parametrize("known_by", ["evaluation", "decontamination", "column"])
+def test_rows_from_a_gated_benchmark_are_withheld_in_every_arm(run, tmp_path, known_by):
+    question = SECRET.format(7) + " Name the one that binds zinc, given that its lattice has nine free sites."
+    copied = {"id": "copy", "question": f"Solve: {question}", "attempt": "The quokka one."}
+    rows = [*ROWS, copied | ({"source_type": "Idavidrein/gpqa"} if known_by == "column" else {})]
+    run.curate("plain", rows, strategy="none").curate("pruned", rows)
+    assert ("quokka" in run.report().html) == (known_by != "column")
+    if known_by == "evaluation":
+        run.evaluate("plain", 10, ("gpqa",), question=SECRET)
+    elif known_by == "decontamination":
+        file = write_rows(tmp_path / "questions.jsonl", [{"question": question, "answer": "1"}])
+        run.curate("clean", rows, strategy="none", decontaminate={"benchmarks": [f"gpqa_own={file}"]})
+    report = run.report()
+    assert "quokka" not in report.html
+    assert [name for name, row in report.rows("pruned").items() if row.get("withheld")] == ["copy"]
+
+
+def test_an_empty_folder_is_an_error_and_stays_empty(run):
+    with pytest.raises(CasekitError, match=r"holds no scores.*casekit run"):
+        run.report()
+    assert not run.out.exists()
+
+
+@pytest.mark.parametrize("damage", ["cut", "lost"])
+def test_damaged_decisions_are_named_and_the_last_report_stands(run, damage):
+    before = run.curate("arm", ROWS).report()
+    file = run.out / "arms" / "arm" / "decisions.parquet"
+    file.unlink() if damage == "lost" else file.write_bytes(file.read_bytes()[:99])
+    with pytest.raises(CasekitError, match=r"arms/arm.*casekit curate"):
+        run.report()
+    assert before.path.read_text(encoding="utf-8") == before.html
+
+
+def test_the_report_does_not_import_torch():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, casekit.report.page; sys.exit('torch' in sys.modules)"], check=True
+    )
