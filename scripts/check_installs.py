@@ -67,7 +67,14 @@ def main_job(tools: Path, clone: Path, folder: Path) -> None:
 
     shipped = run(python, "-c", "from casekit.recipe.shipped import FOLDER; print(FOLDER)", folder=folder).strip()
     require(Path(shipped).is_relative_to(tools.parent), f"the recipes come from {shipped}")
-    launch = [tools / "accelerate", "launch", "--config_file", f"{shipped}/accelerate/one-gpu.yaml", "-m", "casekit"]
+    launch: list[str | Path] = [
+        tools / "accelerate",
+        "launch",
+        "--config_file",
+        f"{shipped}/accelerate/one-gpu.yaml",
+        "-m",
+        "casekit",
+    ]
     run(*launch, "train", "recipes/quickstart.yaml", *_TINY, "arm=pruned", folder=folder)
 
     result = json.loads(run(casekit, "run", "recipes/quickstart.yaml", *_TINY, "--json", folder=folder))

@@ -42,13 +42,8 @@ def test_what_is_new_is_pinned():
 def test_what_the_functions_return(tmp_path, tiny_model):
     (tmp_path / "a.jsonl").write_text('{"question": "1 + 1?", "response": "<think>Add.</think>So 2.", "answer": 2}')
     [trace] = casekit.read_traces(tmp_path / "a.jsonl")
-    assert (trace.id, trace.question, trace.thinking, trace.attempt, trace.gold) == (
-        "0",
-        "1 + 1?",
-        "Add.",
-        "So 2.",
-        "2",
-    )
+    assert (trace.id, trace.question, trace.gold) == ("0", "1 + 1?", "2")
+    assert (trace.thinking, trace.attempt) == ("Add.", "So 2.")
     assert casekit.grade("The answer is 2.", trace.gold).correct is True
     scores = casekit.Judge(tiny_model()).score(trace.question, casekit.split_steps("Add.\n\nSo 2."))
     assert {aspect: len(column) for aspect, column in scores.items()} == {"relevance": 2, "coherence": 2}

@@ -15,7 +15,7 @@ LATEX = (
 HOSTILE = {
     "id": "<b id=mine>hostile</b>",
     "question": MARKUP,
-    "thinking": f"{MARKUP} [0.1 0.9]\n\n{LATEX}\n\n{'x' * 500} $${' + '.join('z' * 99)}$$ and ${' + '.join('w' * 99)}$.",
+    "thinking": f"{MARKUP} [0.1 0.9]\n\n{LATEX}\n\n{'x' * 500} $${' + '.join('z' * 99)}$$ or ${' + '.join('w' * 99)}$.",
     "attempt": "Done.",
     "answer": MARKUP,
 }

@@ -132,7 +132,7 @@ def test_json_and_categorical_columns_of_parquet(tmp_path):
         pytest.param("a.json", b"[" * 100_000, "nested too deeply", id="deep"),
         ("a.json", b"[1]", "row 1: not a JSON object"),
         ("a.jsonl", LINES.encode("utf-16"), "Save it as UTF-8"),
-        ("a.jsonl.gz", gzip.compress(LINES.encode())[:-20], "Check that it is whole"),
+        ("a.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)[:-20], "Check that it is whole"),
         ("a.parquet", b"PAR1", "Check that it is whole"),
         ("a.csv", b"a,b\n1,2\n1,2,3\n", "row 3 has 3 cells"),
         ("a.csv", b'a,b\n1,"2\n3,4\n', "row 2: not valid CSV"),

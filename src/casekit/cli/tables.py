@@ -81,7 +81,7 @@ def evaluate(result: Result) -> Parts:
 
 
 def report(result: Result) -> Parts:
-    yield result["answer"]
+    yield f"Did curation help? {result['answer']}"
     yield f"The report is {result['report']}"
     yield from (f"The W&B dashboard is at {url}" for url in result["dashboards"])
     yield from (f"To upload the W&B runs that are on disk: {command}" for command in result["sync"])

@@ -45,7 +45,7 @@ def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
 def _evaluated(arm: Measured, trials: Sequence[Trial]) -> tuple[dict[str, Any], list[Sample]]:
     """The arm's figures and samples, which it is told of too."""
     if not (done := [trial for trial in trials if results_file(trial).exists()]):
-        nothing = {"settings": {}, "gated": [], "judge_fitted_on": [], "benchmarks": {}}
+        nothing: dict[str, Any] = {"settings": {}, "gated": [], "judge_fitted_on": [], "benchmarks": {}}
         return {"seeds": [trial.seed for trial in trials], "model": str(trials[0].model), **nothing}, []
     samples: list[Sample] = []
     for trial in done:

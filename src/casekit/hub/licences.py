@@ -32,8 +32,9 @@ def _look_up(original: Mapping[str, Any], kind: str, api: HfApi | None) -> Licen
         return Licence("unknown, as it was read from local files")
     if api is None:
         return Licence("to be read from its card when this is pushed", {"license": "(to be read)"})
+    describe = api.dataset_info if kind == "dataset" else api.model_info
     try:
-        info = api.repo_info(original["name"], repo_type=kind, revision=original["revision"])
+        info = describe(original["name"], revision=original["revision"])
     except (RepositoryNotFoundError, RevisionNotFoundError):
         return Licence("unknown, as its card could not be read")
     card, restricted = info.card_data.to_dict() if info.card_data else {}, bool(info.gated or info.private)

@@ -40,7 +40,7 @@ def preview(items: Sequence[Item]) -> list[dict[str, Any]]:
 
 def push(items: Sequence[Item]) -> list[dict[str, Any]]:
     """Nothing is sent until every repository has been found fit to take its files."""
-    api, pushed = HfApi(), []
+    api, pushed = HfApi(), list[dict[str, Any]]()
     with _explained("Nothing was pushed"):
         remotes = _inspect(api, items)
         repos = {remote.item: remote.repo for remote in remotes}

@@ -31,7 +31,7 @@ class Remote:
     @classmethod
     def inspect(cls, api: HfApi, item: Item, repo: str) -> "Remote":
         try:
-            info = api.repo_info(repo, repo_type=item.kind)
+            info = api.dataset_info(repo) if item.kind == "dataset" else api.model_info(repo)
         except RepositoryNotFoundError:
             return cls(item, repo, private=item.settings.private)
         files = frozenset(each.rfilename for each in info.siblings or ())
@@ -57,7 +57,7 @@ class Remote:
             stale = sorted(self._pushed_before(api, scratch) & self.files - contents.files.keys())
             manifest = Path(scratch, _MANIFEST)
             write_json(manifest, {"files": list(contents.files), "card": fingerprint(contents.card)})
-            operations = [
+            operations: list[CommitOperationAdd | CommitOperationDelete] = [
                 *(CommitOperationAdd(name, file) for name, file in {**contents.files, _MANIFEST: manifest}.items()),
                 *map(CommitOperationDelete, stale),
             ]

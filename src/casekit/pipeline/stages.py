@@ -169,7 +169,8 @@ class Pipeline:
         logger.info("Training %s, seed %d", trial.arm, trial.seed)
         result = train(arm.train, self.training_data(arm, trial), trial, arm.wandb)
         if self.workers.is_main:
-            record_model(trial, arm.train, arm.require_data(), arm.curate and curated_folder(arm.curate, trial))
+            curated = curated_folder(arm.curate, trial) if arm.curate else None
+            record_model(trial, arm.train, arm.require_data(), curated)
             log_training(arm.wandb, trial)
         self.workers.wait()
         return result

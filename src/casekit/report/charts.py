@@ -15,7 +15,7 @@ class Axis:
     title: str
     low: float
     high: float
-    ticks: list[tuple[float, str]]
+    ticks: Sequence[tuple[float, str]]
     log: bool = False
 
     @classmethod

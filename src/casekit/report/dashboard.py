@@ -111,7 +111,12 @@ def _panel(kind: str, key: str, title: str) -> Any:
     """A bar or line for each arm: the mean over its seeds, and their range."""
     import wandb_workspaces.reports.v2 as wr
 
-    by_arm = {"title": title, "groupby": wr.Config("arm"), "groupby_aggfunc": "mean", "groupby_rangefunc": "minmax"}
+    by_arm: dict[str, Any] = {
+        "title": title,
+        "groupby": wr.Config("arm"),
+        "groupby_aggfunc": "mean",
+        "groupby_rangefunc": "minmax",
+    }
     if kind == "line":
         return wr.LinePlot(x=STEP, y=[key], aggregate=True, **by_arm)
     if kind == "bar":

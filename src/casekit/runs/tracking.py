@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from casekit.runs import wandb_access
 from casekit.runs.settings import WandbSettings
@@ -144,7 +144,7 @@ def flat_figures(figures: Mapping[str, Any], prefix: str) -> Iterator[tuple[str,
 def _start(settings: WandbSettings, stage: Stage, group: str, entry: Entry, config: dict[str, Any], size: int) -> Any:
     import wandb
 
-    def start(mode: str) -> Any:
+    def start(mode: Literal["online", "offline"]) -> Any:
         stage.run.mkdir(parents=True, exist_ok=True)
         return wandb.init(
             project=settings.project,
