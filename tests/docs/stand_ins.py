@@ -16,7 +16,10 @@ TRACES = [
     }
     for n in range(6)
 ]
-LABELS = [{"question": f"Why {n}?", "steps": ["So.", f"And {n}."], "relevance": [n % 2, 1 - n % 2]} for n in range(8)]
+LABELS = [
+    {"question": f"Why {n}?", "steps": ["So.", f"And {n}."], "relevance": [n % 2, 1 - n % 2], "coherence": [1, n % 2]}
+    for n in range(8)
+]
 QUESTIONS = [{"question": "How many legs has a cat?", "answer": 4}]
 
 

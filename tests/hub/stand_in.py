@@ -178,6 +178,7 @@ def hub_at_stand_in(monkeypatch, home):
     """The clients read the Hub's address once, into several places. Any request for another address fails."""
     import datasets
     import huggingface_hub
+    import transformers.utils.hub
     from huggingface_hub import constants
     from huggingface_hub.utils import _http
 
@@ -203,6 +204,7 @@ def hub_at_stand_in(monkeypatch, home):
                 "HF_HUB_OFFLINE": False,
             },
             huggingface_hub.hf_api.api: {"endpoint": server.url},
+            transformers.utils.hub: {"_hf_api": None},
             datasets.config: {
                 "HF_ENDPOINT": server.url,
                 "USE_PARQUET_EXPORT": False,

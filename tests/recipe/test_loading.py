@@ -153,3 +153,8 @@ def test_a_recipe_saved_on_windows_is_the_same(recipe, encoding):
 def test_a_mistake_is_named_with_its_remedy(recipe, text, words, message):
     with pytest.raises(CasekitError, match=message):
         load_recipe(recipe(text), words)
+
+
+def test_an_arm_with_a_dot_in_its_name_can_be_changed():
+    arms = load_recipe("recipes/paper/prune-4b.yaml", ["arms.s1k-1.1.seeds=7"]).arms
+    assert (arms["s1k-1.1"].seeds, arms["pruned"].seeds, "s1k-1" in arms) == ([7], [0, 1, 2], False)

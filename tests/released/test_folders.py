@@ -27,11 +27,12 @@ def no_weights(monkeypatch):
 
 
 def test_its_scores_give_the_same_dataset_again(casekit, no_weights, tmp_path):
-    stored = [trace.attempt for trace in read_traces("run/arms/pruned/dataset")]
-    assert stored != [trace.attempt for trace in read_traces("traces.jsonl")]
+    stored = [(trace.thinking, trace.attempt) for trace in read_traces("run/arms/pruned/dataset")]
+    assert stored != [(trace.thinking, trace.attempt) for trace in read_traces("traces.jsonl")]
     again = casekit("curate", "recipe.yaml", "arm=pruned", "output_dir=again", "judge.store=run/scores", "--json")
     for folder in ("run/arms/pruned/dataset", again["arms"]["pruned"]["dataset"]):
-        assert list(load_dataset(folder, split="train", cache_dir=tmp_path / "cache")["attempt"]) == stored
+        rows = load_dataset(folder, split="train", cache_dir=tmp_path / "cache")
+        assert [(row["thinking"], row["attempt"]) for row in rows] == stored
 
 
 def test_its_models_and_responses_are_taken_up(casekit, no_weights):

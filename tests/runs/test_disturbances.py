@@ -155,7 +155,7 @@ def test_a_file_that_the_network_fails_to_give_is_not_taken_for_damaged(calm, mo
     def stale(*arguments):
         raise OSError(errno.ESTALE, "Stale file handle")
 
-    monkeypatch.setattr(store_module, "read_table", stale)
+    monkeypatch.setattr(files, "read_table", stale)
     with pytest.raises(OSError, match="Stale"):
         verdicts(calm.out)
     assert not list(calm.out.rglob("*.damaged"))

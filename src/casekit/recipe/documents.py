@@ -40,7 +40,8 @@ def read_document(path: Path, extended_by: tuple[Path, ...] = ()) -> Document:
     return merge(merged, document)
 
 
-def parse_overrides(words: Sequence[str]) -> Document:
+def parse_overrides(words: Sequence[str], base: Mapping[str, Any] | None = None) -> Document:
+    """`base` is the recipe that they are for."""
     document: Document = {}
     for word in words:
         key, equals, text = word.partition("=")
@@ -49,7 +50,7 @@ def parse_overrides(words: Sequence[str]) -> Document:
                 f"{word!r} is not of the form section.key=value. Only one recipe is taken, and it comes first."
             )
         value = _parse_value(key, text)
-        for name in reversed(key.split(".")):
+        for name in reversed(_names_in(key, merge(base or {}, document).get("arms"))):
             value = {name: value}
         document = merge(document, _each_value(value, str))
     return document
@@ -62,6 +63,14 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> Document:
         both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
         merged[key] = merge(base[key], value) if both else value
     return merged
+
+
+def _names_in(key: str, arms: Any) -> list[str]:
+    """An arm's name may hold dots, as s1k-1.1 does."""
+    for name in sorted(arms if isinstance(arms, Mapping) else (), key=len, reverse=True):
+        if f"{key}.".startswith(start := f"arms.{name}."):
+            return ["arms", name, *filter(None, key[len(start) :].split("."))]
+    return key.split(".")
 
 
 def _parse_value(key: str, text: str) -> Any:

@@ -15,7 +15,7 @@ from casekit.settings import as_list, suggest
 def load_recipe(path: str | Path | None, overrides: Sequence[str] = ()) -> Recipe:
     """An arm overrides the recipe, and the command line overrides both."""
     written = read_document(Path(path).expanduser()) if path else {}
-    given = parse_overrides(overrides)
+    given = parse_overrides(overrides, written)
     whole = merge(written, given)
     for key in whole:
         if key not in (known := [*Arm.model_fields, "arms", "arm"]):

@@ -18,7 +18,7 @@ _DISPLAY = r"\$\$(?P<dollars>[^$]{1,4000}?)\$\$|\\\[(?P<brackets>(?:(?!\\\[).){1
 _ENVIRONMENT = r"(?P<environment>\\begin\{(?P<name>(?:align|equation|gather)\*?)\}.{1,4000}?\\end\{(?P=name)\})"
 # As in Pandoc, the dollars of "$5 and $10" open nothing.
 _INLINE = r"\\\((?P<round>(?:(?!\\\().){1,1000}?)\\\)|\$(?P<dollar>(?!\s)(?:\\.|[^$\\\n]){1,1000}+)(?<!\s)\$(?!\d)"
-_SPACED = r"\$ (?P<spaced>[^$\n]{1,1000}+)(?<= )\$(?!\d)"
+_SPACED = r"(?<!\d )\$ (?P<spaced>[^$\n]{1,1000}+)(?<= )\$(?!\d)"
 _BARE_BOX = r"(?P<box>\\boxed\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\})"
 _PASSED_OVER = r"```.*?```|`[^`\n]+`|\\[\\$]"
 _FORMULA = re.compile("|".join([_PASSED_OVER, _DISPLAY, _ENVIRONMENT, _INLINE, _SPACED, _BARE_BOX]), re.DOTALL)

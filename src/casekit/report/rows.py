@@ -162,13 +162,17 @@ def _with_parts(steps: list[Step], kept: Record, part: str) -> list[Step]:
 
 
 def _thinking_steps(steps: Sequence[Step], kept_characters: int) -> int:
-    for place, step in enumerate(steps):
-        pruned = step.action == "prune_step"
-        # A line break ends every step of a part but its last, which tells on which side a pruned step lay.
-        if kept_characters <= 0 and not (pruned and place and steps[place - 1].text.endswith("\n")):
-            return place
-        kept_characters -= 0 if pruned else len(step.text)
-    return len(steps)
+    kept = 0
+    while kept_characters > 0 and kept < len(steps):
+        kept_characters -= 0 if steps[kept].action == "prune_step" else len(steps[kept].text)
+        kept += 1
+    # A line break ends every step of a part but its last, which tells on which side the pruned steps here lay.
+    for place in range(max(0, kept - 1), len(steps)):
+        if place >= kept and steps[place].action != "prune_step":
+            break
+        if not steps[place].text.rstrip(" \t").endswith("\n"):
+            return place + 1
+    return kept
 
 
 def _among(ids: pa.Array, tables: Iterable[pa.RecordBatch]) -> list[Record]:
