@@ -98,18 +98,20 @@ def test_the_dashboard_has_the_arms_side_by_side_and_only_figures_that_were_logg
 
 
 def test_the_dashboard_is_one_view_that_leaves_out_runs_of_earlier_settings(casekit, server):
-    first = casekit("run", *COPY, "wandb.group=a+b's", "--json")["report"]["dashboards"]
+    group = "a+b's lr=1e-5 <2"
+    grouped = [*COPY, f"wandb.group={group}"]
+    first = casekit("run", *grouped, "--json")["report"]["dashboards"]
     [earlier], [view] = server.runs, server.views.values()
-    assert [each["value"] for each in filters_of(view)] == ["a+b's"]
+    assert [each["value"] for each in filters_of(view)] == [group]
     casekit("report", "out")
     assert server.requests.count("UpsertView2") == 1, "what the user has changed in it since is kept"
 
-    assert casekit("run", *COPY, "wandb.group=a+b's", "data.limit=2", "--json")["report"]["dashboards"] == first
+    assert casekit("run", *grouped, "data.limit=2", "--json")["report"]["dashboards"] == first
     [view] = server.views.values()
-    assert [(each["op"], each["value"]) for each in filters_of(view)] == [("=", "a+b's"), ("NIN", [earlier])]
+    assert [(each["op"], each["value"]) for each in filters_of(view)] == [("=", group), ("NIN", [earlier])]
 
     server.views.clear()
-    casekit("run", *COPY, "wandb.group=a+b's")
+    casekit("run", *grouped)
     [view], [_, later] = server.views.values(), server.runs
     assert filters_of(view)[1]["value"] == [later], "the first settings are back, and so is their run"
 

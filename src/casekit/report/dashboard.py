@@ -94,17 +94,23 @@ def _save(settings: WandbSettings, ledger: Ledger, layout: Layout, earlier_url: 
         name = "".join(each if each.isalnum() or each in "-_." else " " for each in ledger.group)
         entity = settings.entity or api.settings["entity"] or api.default_entity
         view = ws.Workspace(entity=entity, project=settings.project, name=f"{name}: arms side by side")
-    filters = [ws.Metric("Group") == ledger.group]
-    # Otherwise an arm's mean would take in the runs of settings that it no longer has.
-    if superseded := ledger.superseded():
-        filters.append(ws.Metric("ID").notin(superseded))
-    view.runset_settings = ws.RunsetSettings(filters=filters, groupby=[ws.Config("arm")])
+    view.runset_settings = ws.RunsetSettings(filters=_filter(ledger), groupby=[ws.Config("arm")])
     view.settings = ws.WorkspaceSettings(max_runs=100)
     view.sections = [
         ws.Section(name=name, is_open=True, panels=[_panel(*each) for each in panels])
         for name, panels in layout.items()
     ]
     return str(view.save().url)
+
+
+def _filter(ledger: Ledger) -> str:
+    # The library reads a filter as Python after rewriting each =, < and >, also between quotes.
+    group = "".join(each if each.isalnum() else f"\\U{ord(each):08x}" for each in ledger.group)
+    conditions = [f"Metric('Group') == '{group}'"]
+    # Otherwise an arm's mean would take in the runs of settings that it no longer has.
+    if superseded := ledger.superseded():
+        conditions.append(f"Metric('ID') not in {superseded!r}")
+    return " and ".join(conditions)
 
 
 def _panel(kind: str, key: str, title: str) -> Any:
