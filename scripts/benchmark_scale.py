@@ -31,6 +31,8 @@ from casekit.judge.methods.base import Method
 from casekit.judge.pool import Pool
 from casekit.judge.scores import Verdict, content_key
 from casekit.judge.store import ScoreStore
+from casekit.report.page import write_report
+from casekit.report.settings import ReportSettings
 from casekit.runs.files import write_table
 from casekit.runs.folder import Trial
 from casekit.traces.reading import TraceSource
@@ -78,13 +80,17 @@ def time_curation(folder: Path, sample: Path, rows: int, strategy: str) -> dict[
     unused = EngineSettings(engine="openai", base_url="http://127.0.0.1/unused")
     judge.method = Trivial(open_engine("trivial", unused), judge.settings.chosen_aspects)
 
+    trial = Trial(folder, "default", 0)
+
     def work() -> dict[str, Any]:
         source = TraceSource(DataSettings(path=str(file)))
-        return curate(Pool(source, judge), CurateSettings.parse({"strategy": strategy}), Trial(folder, "default", 0))
+        return curate(Pool(source, judge), CurateSettings.parse({"strategy": strategy}), trial)
 
     summary, times = timed(work)
     counts = {name: summary[name] for name in ("rows_in", "rows_out", "steps_in", "steps_out")}
-    return {**counts, "source_gb": round(file.stat().st_size / 1e9, 2), **times}
+    written, reporting = timed(lambda: write_report(folder, [trial], ReportSettings()))
+    report = {**reporting, "mb": round(Path(written["report"]).stat().st_size / 1e6, 1)}
+    return {**counts, "source_gb": round(file.stat().st_size / 1e9, 2), **times, "report": report}
 
 
 def time_store(folder: Path, rows: int, steps: int) -> dict[str, Any]:
