@@ -70,6 +70,11 @@ def training_set(folder: Path) -> list[LabelledTrace]:
             trace, steps=trace.steps[: len(labels)], labels={"coherence": list(labels)}, first_error_only=False
         )
 
+    def as_planted(trace: LabelledTrace) -> LabelledTrace:
+        """A model wrote PRMBench's faults into sound solutions."""
+        [labels] = trace.labels.values()
+        return replace(trace, planted={step: trace.source for step, label in enumerate(labels) if label == 0})
+
     word_problems = read("mr_gsm8k.json")
     wrong, right = ([t for t in word_problems if t.solution_passes("correctness") is kind] for kind in (False, True))
     # The larger sets are sampled so that a rebuild takes half an hour on two cores.
@@ -85,8 +90,8 @@ def training_set(folder: Path) -> list[LabelledTrace]:
         *planted_copies(hosts, seed=0),
         *read("roscoe_cosmos.jsonl"),
         *read("roscoe_esnli.jsonl"),
-        *(replace(trace, planted=True) for trace in random.Random(0).sample(read("prmbench_redundancy.jsonl"), 80)),
-        *(replace(trace, planted=True) for trace in random.Random(1).sample(read("prmbench_contradiction.jsonl"), 80)),
+        *map(as_planted, random.Random(0).sample(read("prmbench_redundancy.jsonl"), 80)),
+        *map(as_planted, random.Random(1).sample(read("prmbench_contradiction.jsonl"), 80)),
     ]
 
 

@@ -93,6 +93,12 @@ def test_drop_fraction_fails_that_share_whatever_the_ties_and_the_order_of_rows(
     assert "passes nearly every step" in caplog.text
 
 
+@pytest.mark.parametrize(("failing", "warned"), [(8, True), (4, False)])
+def test_a_judge_that_fails_most_steps_is_warned_of(curated, caplog, failing, warned):
+    curated([{"question": "q", "steps": ["[0.1 0.9]"] * failing + ["[0.9 0.9]"] * (10 - failing)}])
+    assert ("fails most steps on relevance" in caplog.text) == warned
+
+
 def test_a_judge_that_fails_everything_is_warned_of(curated, caplog):
     curated([{"question": "q", "steps": ["[0.1 0.9]"] * 10 + ["[0.1 0.1]"] * 5}])
     assert "fails nearly every step on relevance" in caplog.text

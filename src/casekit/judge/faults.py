@@ -81,20 +81,25 @@ def planted_copies(traces: Sequence[LabelledTrace], seed: int) -> list[LabelledT
         foreign = foreign_step(trace.question, pool, draw)
         if foreign is None or len(trace.steps) < 2:
             continue
-        entries: list[tuple[str, dict[str, Label]]] = [
-            (step, {aspect: labels[index] for aspect, labels in trace.labels.items()})
+        entries: list[tuple[str, dict[str, Label], str | None]] = [
+            (step, {aspect: labels[index] for aspect, labels in trace.labels.items()}, None)
             for index, step in enumerate(trace.steps)
         ]
-        ending = FAULTS[draw.choice(["missing", "changed_number"])]
+        ending = draw.choice(["missing", "changed_number"])
         at = draw.randrange((len(entries) + 1) // 2, len(entries))
-        if faulty := ending.plant(trace.steps, at, foreign, draw):
-            entries[at:] = [(faulty[0], dict.fromkeys(ending.aspects, 0.0))]
-        for fault in (FAULTS["repeated"], FAULTS["off_topic"]):
-            if found := plant(fault, [step for step, _ in entries], foreign, draw):
-                entries.insert(found[0], (found[1][0], dict.fromkeys(fault.aspects, 0.0)))
-        labels = {aspect: [known.get(aspect) for _, known in entries] for aspect in trace.labels}
-        steps = tuple(step for step, _ in entries)
+        if faulty := FAULTS[ending].plant(trace.steps, at, foreign, draw):
+            entries[at:] = [(faulty[0], dict.fromkeys(FAULTS[ending].aspects, 0.0), ending)]
+        for kind in ("repeated", "off_topic"):
+            if found := plant(FAULTS[kind], [step for step, _, _ in entries], foreign, draw):
+                entries.insert(found[0], (found[1][0], dict.fromkeys(FAULTS[kind].aspects, 0.0), kind))
         copies.append(
-            replace(trace, steps=steps, labels=labels, source="planted", first_error_only=False, planted=True)
+            replace(
+                trace,
+                steps=tuple(step for step, _, _ in entries),
+                labels={aspect: [known.get(aspect) for _, known, _ in entries] for aspect in trace.labels},
+                source="planted",
+                first_error_only=False,
+                planted={index: kind for index, (_, _, kind) in enumerate(entries) if kind},
+            )
         )
     return copies

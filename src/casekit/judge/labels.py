@@ -42,7 +42,8 @@ class LabelledTrace:
     first_error_only: bool = False
     """Correctness is labelled up to the first wrong step, as in ProcessBench."""
     answer_correct: bool | None = None
-    planted: bool = False
+    planted: Mapping[int, str] = field(default_factory=dict)
+    """By step, the kind of fault that was put there on purpose."""
     thresholds: Mapping[str, float] = field(default_factory=dict)
     """The least passing label, where the labels are a judge's probabilities."""
 

@@ -10,6 +10,8 @@ from casekit.judge.scores import StepScores
 logger = logging.getLogger(__name__)
 
 _NEARLY_ALL = 0.98
+# People fail about one step in ten, so a judge that fails this many is probably out of its depth.
+_MOST = 0.6
 _ENOUGH_STEPS = 10
 
 
@@ -52,11 +54,11 @@ class Statistics:
 
     def warn(self) -> None:
         for aspect, rate in self.pass_rates.items():
-            if rate is not None and self.verdicts[aspect] >= _ENOUGH_STEPS and max(rate, 1 - rate) >= _NEARLY_ALL:
+            if rate is not None and self.verdicts[aspect] >= _ENOUGH_STEPS and (habit := _suspect_habit(rate)):
                 logger.warning(
-                    "The judge %s nearly every step on %s (%.1f%% pass at %.2g), so it may not be judging at all. "
+                    "The judge %s on %s (%.1f%% pass at %.2g), so it may not be judging these traces well. "
                     "Test it with `casekit check`; curate.drop_fraction uses its ranking instead of its verdicts.",
-                    "passes" if rate > 0.5 else "fails",
+                    habit,
                     aspect,
                     100 * rate,
                     self.thresholds[aspect],
@@ -71,3 +73,9 @@ class Statistics:
             logger.warning("%d of %d steps have no verdict, and neither pass nor fail: %s.", steps, self.steps, reason)
         if self.traces and not self.steps:
             logger.warning("No trace has a step to judge. Check data.part.")
+
+
+def _suspect_habit(pass_rate: float) -> str | None:
+    if max(pass_rate, 1 - pass_rate) >= _NEARLY_ALL:
+        return f"{'passes' if pass_rate > 0.5 else 'fails'} nearly every step"
+    return "fails most steps" if 1 - pass_rate >= _MOST else None

@@ -40,7 +40,8 @@ def test_planted_copies_label_what_they_put_in():
     ]
     copies = planted_copies(traces, seed=0)
     for trace, copy in zip(traces, copies, strict=True):
-        assert (copy.group, copy.planted, copy.labels["relevance"].count(0)) == (trace.group, True, 2)
+        failing = sorted(copy.planted[step] for step, label in enumerate(copy.labels["relevance"]) if label == 0)
+        assert (copy.group, failing) == (trace.group, ["off_topic", "repeated"])
         assert all(
             step in trace.steps for step, label in zip(copy.steps, copy.labels["relevance"], strict=True) if label
         )

@@ -146,17 +146,32 @@ def test_no_question_is_on_both_sides_of_a_fold():
     assert all(set(groups[held]).isdisjoint(groups[~held]) for held in folds)
 
 
+def examples(features, passes, planted=False, kinds=""):
+    count = len(passes)
+    groups, sources = np.arange(count).astype(str), np.full(count, "a")
+    return Examples(features, passes * 1.0, passes, groups, sources, np.full(count, planted), np.full(count, kinds))
+
+
 def test_probabilities_are_calibrated_on_new_steps():
     draw = np.random.default_rng(0)
     states = draw.normal(size=(6000, 2, 1, 8)).astype(np.float32) * 3 + 5
     truth = 1 / (1 + np.exp(-(states[:, 0, 0, 0] - 2) / 2))
     passes = draw.random(6000) < truth
     features = Features(states, draw.normal(size=(6000, 3)))
-    everything = Examples(
-        features, passes * 1.0, passes, np.arange(6000).astype(str), np.full(6000, "a"), np.zeros(6000, bool)
-    )
-    head = learn(everything[np.arange(4000)]).head
+    head = learn(examples(features, passes)[np.arange(4000)]).head
     assert np.abs(head.predict(features[np.arange(4000, 6000)]) - truth[4000:]).mean() < 0.03
+
+
+def test_planted_faults_of_opposite_kinds_are_both_found():
+    draw = np.random.default_rng(0)
+    kinds = np.concatenate([[""] * 1000, draw.choice(["", "", "", "off_topic", "repeated"], 1000)])
+    real_fault = (np.arange(2000) < 1000) & (draw.random(2000) < 0.1)
+    overlap = 5 * (kinds == "repeated") - 5 * (kinds == "off_topic")
+    measures = draw.normal(size=(2000, 2)) + np.column_stack([overlap, 3 * real_fault])
+    features = Features(draw.normal(size=(2000, 2, 1, 8)).astype(np.float32), measures)
+    learnt = learn(examples(features, ~real_fault & (kinds == ""), planted=np.arange(2000) >= 1000, kinds=kinds))
+    new = Features(np.zeros((3, 2, 1, 8), np.float32), np.array([[-6, 0], [0, 0], [6, 0]]))
+    assert (learnt.head.predict(new) >= learnt.threshold).tolist() == [False, True, False]
 
 
 def test_the_wording_features_keep_the_order_that_saved_heads_read():

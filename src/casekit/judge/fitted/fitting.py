@@ -122,7 +122,8 @@ def _examples(
         passes=np.array([traces[index].passes(aspect, step) for index, step in places]),
         groups=np.array([groups[index] for index, _ in places], dtype=object),
         sources=np.array([traces[index].source for index, _ in places]),
-        planted=np.array([traces[index].planted for index, _ in places]),
+        planted=np.array([bool(traces[index].planted) for index, _ in places]),
+        kinds=np.array([traces[index].planted.get(step, "") for index, step in places]),
     )
 
 

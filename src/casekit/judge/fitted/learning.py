@@ -20,8 +20,10 @@ _STATE_SCALES = (0.0, 3.0, 10.0, 30.0)
 _STRENGTH = 0.03
 # How much a planted copy counts towards the test for real faults.
 _PLANTED_WEIGHTS = (0.0, 0.1, 1.0)
-# Log-odds added to the test for planted faults, which are rarer in users' traces than in the copies.
-_LENIENCIES = (0.0, 1.0, 2.0, 3.0, 4.0)
+# Log-odds added to the test for a planted fault, whose share of the copies says nothing of users' traces.
+_LENIENCIES = (-2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 4.0)
+# What that test may cost in the ranking of real faults.
+_AFFORDABLE_AUC = 0.002
 _INNER_FOLDS = 4
 
 
@@ -34,6 +36,9 @@ class Examples:
     groups: np.ndarray
     sources: np.ndarray
     planted: Flags
+    """All steps of a trace that has planted faults."""
+    kinds: np.ndarray
+    """Of the fault that was planted at a step; else empty."""
 
     def __getitem__(self, rows: np.ndarray) -> "Examples":
         return Examples(**{name: values[rows] for name, values in vars(self).items()})
@@ -109,31 +114,30 @@ class _Learner:
         calibrated = _Test(slope * test.weights, bias, slope * test.held_out + bias)
         return calibrated, {"state_scale": choice[0], "planted_weight": choice[1]}
 
-    def planted_faults(self, real: _Test) -> tuple[_Test, dict[str, float]]:
-        """A test of its own, as an off-topic step is unlike a redundant one and no one direction finds both."""
+    def planted_fault(self, kind: str, so_far: Array) -> tuple[_Test, dict[str, float]]:
+        """A test for each kind, as an off-topic step is the opposite of a repeated one and no direction finds both."""
         examples = self.examples
-        counts = 1.0 * (examples.planted | examples.passes)
-        tried = {scale: self.test(counts, scale, by_source=False) for scale in _STATE_SCALES[1:]}
+        rows = examples.passes | (examples.kinds == kind)
+        tried = {scale: self.test(1.0 * rows, scale, by_source=False) for scale in _STATE_SCALES}
 
         def merit(choice: tuple[float, float]) -> tuple[float, float]:
             """First, not to spoil the ranking of real faults; then to find planted ones."""
-            together = expit(real.held_out) * expit(tried[choice[0]].held_out + choice[1])
-            return min(_mean_auc(examples, together, ~examples.planted), good_enough), _mean_auc(
-                examples, together, examples.planted
-            )
+            together = so_far * expit(tried[choice[0]].held_out + choice[1])
+            real = _mean_auc(examples, together, ~examples.planted)
+            return min(real, good_enough), _mean_auc(examples, together, examples.planted & rows)
 
-        good_enough = _mean_auc(examples, real.held_out, ~examples.planted) - 0.003
+        good_enough = _mean_auc(examples, so_far, ~examples.planted) - _AFFORDABLE_AUC
         scale, leniency = max(product(tried, _LENIENCIES), key=merit)
         lenient = _Test(tried[scale].weights, tried[scale].bias + leniency, tried[scale].held_out + leniency)
-        return lenient, {"planted_state_scale": scale, "planted_leniency": leniency}
+        return lenient, {f"{kind}_state_scale": scale, f"{kind}_leniency": leniency}
 
 
 def learn(examples: Examples) -> Learnt:
     learner = _Learner(examples)
     test, choices = learner.real_faults()
     tests = [test]
-    if examples.planted.any():
-        test, more = learner.planted_faults(test)
+    for kind in sorted(set(examples.kinds[~examples.passes].tolist()) - {""}):
+        test, more = learner.planted_fault(kind, expit([test.held_out for test in tests]).prod(0))
         tests, choices = [*tests, test], choices | more
     real = ~examples.planted
     passes, held_out = examples.passes[real], expit([test.held_out[real] for test in tests]).prod(0)
