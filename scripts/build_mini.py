@@ -33,16 +33,18 @@ CREDITS_AND_LIMITS = """
 | ROSCOE's GSM8K, Cosmos QA and e-SNLI (Golovneva et al.), by way of JUDGE-BENCH | people | MIT |
 | PRMBench's redundancy and contradiction sets (Song et al.), 80 traces of each | GPT-4o | Apache-2.0 |
 | 400 solutions of MR-GSM8K (Zeng et al.), whose first wrong step we count as incoherent | people | MIT |
-| 150 solutions without errors from ProcessBench (Zheng et al.) and MR-GSM8K | people | MIT |
+| 180 solutions of ProcessBench (Zheng et al.), half with a wrong step, counted likewise | people | MIT |
 
-The last are the `planted` rows above: casekit put faults into them, and takes their own steps as relevant and
-coherent, which their raters were not asked. The backbone is Apache-2.0.
+The `planted` rows above are 150 solutions without errors from the last two, into which casekit put faults. The steps
+of a solution without errors count as relevant and coherent, which its raters were not asked.
+The backbone is Apache-2.0.
 
 ## Limits
 
 - It has seen test questions of MATH-500 and GSM8K, so its scores on those benchmarks may flatter. `evaluate` warns.
 - It does not check arithmetic or facts, and has no `correctness` aspect.
-- Its labels are short English solutions. Long thinking, with its checks and second tries, is unlike all of them.
+- Its labels are English solutions of up to a few thousand characters. Long thinking, with its checks and second tries,
+  is unlike all of them.
 - The figures are for heads fitted on four fifths of the questions; the heads here are fitted on all.
 """
 
@@ -75,23 +77,27 @@ def training_set(folder: Path) -> list[LabelledTrace]:
         [labels] = trace.labels.values()
         return replace(trace, planted={step: trace.source for step, label in enumerate(labels) if label == 0})
 
-    word_problems = read("mr_gsm8k.json")
-    wrong, right = ([t for t in word_problems if t.solution_passes("correctness") is kind] for kind in (False, True))
+    def flawed(name: str, count: int) -> list[LabelledTrace]:
+        traces = [trace for trace in read(name) if trace.solution_passes("correctness") is False]
+        return list(map(up_to_first_error, random.Random(0).sample(traces, count)))
+
     # The larger sets are sampled so that a rebuild takes half an hour on two cores.
-    hosts = [
-        *sound("processbench_math.json", 50),
-        *sound("processbench_olympiadbench.json", 40),
-        *sound("mr_gsm8k.json", 60),
-    ]
+    right = [trace for trace in read("mr_gsm8k.json") if trace.solution_passes("correctness")]
+    contests = [*sound("processbench_math.json", 50), *sound("processbench_olympiadbench.json", 40)]
+    hosts = [*contests, *sound("mr_gsm8k.json", 60)]
+    # Without these, the only long steps that a head has seen are the faulty ones of word problems.
+    long_steps = [*contests, *flawed("processbench_math.json", 50), *flawed("processbench_olympiadbench.json", 40)]
     return [
         *read("mr_math_redundant.jsonl"),
         *read("roscoe_gsm8k.jsonl"),
-        *map(up_to_first_error, [*random.Random(0).sample(wrong, 320), *random.Random(0).sample(right, 80)]),
+        *flawed("mr_gsm8k.json", 320),
+        *map(up_to_first_error, random.Random(0).sample(right, 80)),
         *planted_copies(hosts, seed=0),
         *read("roscoe_cosmos.jsonl"),
         *read("roscoe_esnli.jsonl"),
         *map(as_planted, random.Random(0).sample(read("prmbench_redundancy.jsonl"), 80)),
         *map(as_planted, random.Random(1).sample(read("prmbench_contradiction.jsonl"), 80)),
+        *(replace(trace, source="processbench") for trace in long_steps),
     ]
 
 

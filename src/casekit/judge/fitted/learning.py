@@ -73,12 +73,13 @@ class _Learner:
         self.columns = self.basis.project(examples.features)
         self.folds = list(folds_by_question(list(examples.groups), _INNER_FOLDS))
 
-    def test(self, counts: Array, state_scale: float, by_source: bool) -> _Test:
+    def test(self, counts: Array, state_scale: float, with_offset: bool) -> _Test:
         """A logistic regression in which each step counts as much as `counts` says."""
         examples, width = self.examples, self.columns.shape[1]
         scales = np.where(np.arange(width) < examples.features.measures.shape[1], 1.0, state_scale)
-        # With an offset for each file, a head need not learn which topics come from a strict one.
-        offsets = 10.0 * (examples.sources[:, None] == np.unique(examples.sources if by_source else []))
+        # Copies have far more faults than real traces. Files get no offset: a head could then not learn that long
+        # steps are usual in hard problems, and would fail most of them.
+        offsets = 10.0 * (examples.planted[:, None] == np.unique(examples.planted if with_offset else []))
         design = np.hstack([self.columns * scales, offsets])
 
         def fitted(rows: Flags) -> tuple[Array, float]:
@@ -89,15 +90,15 @@ class _Learner:
         for held in self.folds:
             if (rows := ~held & (counts > 0)).any():
                 weights, bias = fitted(rows)
-                held_out[held] = self.columns[held] @ weights + (0 if by_source else bias)
+                held_out[held] = self.columns[held] @ weights + (0 if with_offset else bias)
         weights, bias = fitted(counts > 0)
-        return _Test(weights, 0 if by_source else bias, held_out)
+        return _Test(weights, 0 if with_offset else bias, held_out)
 
     def real_faults(self) -> tuple[_Test, dict[str, float]]:
         """Chosen and calibrated on real faults alone: planted ones are easier and commoner."""
         planted = self.examples.planted
         tried = {
-            (scale, weight): self.test(np.where(planted, weight, 1.0), scale, by_source=True)
+            (scale, weight): self.test(np.where(planted, weight, 1.0), scale, with_offset=True)
             for scale in _STATE_SCALES
             for weight in (_PLANTED_WEIGHTS if planted.any() else (0.0,))
         }
@@ -118,7 +119,7 @@ class _Learner:
         """A test for each kind, as an off-topic step is the opposite of a repeated one and no direction finds both."""
         examples = self.examples
         rows = examples.passes | (examples.kinds == kind)
-        tried = {scale: self.test(1.0 * rows, scale, by_source=False) for scale in _STATE_SCALES}
+        tried = {scale: self.test(1.0 * rows, scale, with_offset=False) for scale in _STATE_SCALES}
 
         def merit(choice: tuple[float, float]) -> tuple[float, float]:
             """First, not to spoil the ranking of real faults; then to find planted ones."""
