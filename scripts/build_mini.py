@@ -42,6 +42,7 @@ The backbone is Apache-2.0.
 ## Limits
 
 - It has seen test questions of MATH-500 and GSM8K, so its scores on those benchmarks may flatter. `evaluate` warns.
+- On coherence it fails most steps of the write-ups in s1's Gemini pool. Use it for relevance alone on such traces.
 - It does not check arithmetic or facts, and has no `correctness` aspect.
 - Its labels are English solutions of up to a few thousand characters. Long thinking, with its checks and second tries,
   is unlike all of them.

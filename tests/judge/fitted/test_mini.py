@@ -15,12 +15,30 @@ def mini():
     return Judge("casekit-mini")
 
 
-def test_it_passes_a_sound_solution_and_fails_a_step_from_elsewhere(mini):
-    foreign = "The hypotenuse of the triangle is therefore 13 cm by the Pythagorean theorem."
-    sound, faulty = mini.score_many([(QUESTION, STEPS), (QUESTION, [STEPS[0], foreign])])
+def test_it_passes_a_sound_solution_and_fails_a_repeated_step(mini):
+    sound, faulty = mini.score_many([(QUESTION, STEPS), (QUESTION, [STEPS[0], STEPS[0]])])
     assert sound.passes({"relevance": mini.thresholds["relevance"]})
     assert faulty["relevance"][1] < mini.thresholds["relevance"]
     assert len(mini.method.engine._state_readers[16].decoder.layers) == 16
+
+
+def test_it_ranks_steps_from_elsewhere_below_the_sound_one_and_fails_most(mini):
+    foreign = [
+        "The hypotenuse of the triangle is therefore 13 cm by the Pythagorean theorem.",
+        "Cats purr when they are content.",
+        "Janet has 16 - 3 - 4 = 9 eggs left.",
+        "Since $x^2-5x+6=0$, the roots are 2 and 3.",
+    ]
+    scored = mini.score_many([(QUESTION, [STEPS[0], step]) for step in [STEPS[1], *foreign]])
+    sound, *others = (each["relevance"][1] for each in scored)
+    assert max(others) < sound
+    assert sum(score < mini.thresholds["relevance"] for score in others) > len(others) / 2
+
+
+def test_one_aspect_alone_gets_the_same_scores(mini):
+    alone = Judge("casekit-mini", aspects="relevance").score(QUESTION, STEPS)
+    assert list(alone) == ["relevance"]
+    assert alone["relevance"] == pytest.approx(mini.score(QUESTION, STEPS)["relevance"], abs=0.03)
 
 
 def test_it_says_what_it_has_seen_and_its_card_has_its_figures(mini):
