@@ -43,7 +43,7 @@ def test_the_one_pass_equals_a_prompt_for_each_step_and_aspect(tiny_model, archi
 
 def test_the_one_pass_equals_the_reference_on_a_real_model():
     found, expected = (
-        Judge(SMOL, method=method, aspects="relevance").score(QUESTION, STEPS[:2])
+        Judge(SMOL, method=method, aspects="relevance", dtype="float32").score(QUESTION, STEPS[:2])
         for method in ("one_pass", "separate")
     )
     assert flat(found) == pytest.approx(flat(expected), abs=1e-4)
