@@ -51,6 +51,28 @@ def test_the_one_pass_equals_separate_prompts(tiny_model, architecture, batch_to
     assert largest_difference(TreeScorer(model, batch_tokens), model, spans) < 1e-4
 
 
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "gemma3"])
+@pytest.mark.parametrize("tile", [9_000, 2_000_000])
+def test_attention_by_products_equals_separate_prompts(tiny_model, monkeypatch, architecture, tile):
+    monkeypatch.setattr(attention, "slow_flash", lambda dtype: True)
+    monkeypatch.setattr(attention, "_TILE_SCORES", tile)
+    monkeypatch.delattr(attention, "by_kernels")
+    model = load(tiny_model(architecture))
+    assert largest_difference(TreeScorer(model, 4096), model, [Span.whole(random_tree(0, steps=16))]) < 1e-4
+
+
+@pytest.mark.parametrize("key_bias", [0, 60])
+def test_attention_by_products_stays_precise_in_bfloat16(key_bias):
+    torch.manual_seed(0)
+    queries, keys, values = torch.randn(2, 3, 20, 64), torch.randn(2, 450, 64), torch.randn(2, 450, 64)
+    keys[..., :8] += key_bias
+    rounded = [part.bfloat16() for part in (queries, keys, values)]
+    bias = torch.full((20, 20), -torch.inf).triu(1)
+    exact = attention.by_kernels(*(part.float() for part in rounded), attention.Sight(0, 430, bias), 0.125)
+    found = attention.by_products(*rounded, attention.Sight(0, 430, bias.bfloat16()), 0.125)
+    assert (found - exact).norm() / exact.norm() < 0.01
+
+
 LONGROPE = {
     "rope_type": "longrope",
     "rope_theta": 10000.0,

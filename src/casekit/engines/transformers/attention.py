@@ -1,18 +1,21 @@
 """Attention over a tree, a block at a time, with no mask the size of the trace.
 
-Every row of a block sees all the trunk before the block, so that part needs no mask and runs on the fastest kernel.
-Only the block's own rows are masked. The two softmaxes are then merged by their log-sum-exps, which is exact.
+Every row of a block sees all the trunk before the block, so only the block's own rows are masked.
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from casekit.engines.transformers.blocks import Block
+from casekit.engines.transformers.hardware import slow_flash
 
 # Up to this many earlier keys, a wider mask costs less than a second kernel and a merge.
 _MERGE_FROM = 384
+_TILE_SCORES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,36 @@ def _as_bias(visible: Tensor, like: Tensor) -> Tensor:
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, sight: Sight, scale: float) -> Tensor:
     """queries and the result are [key head, group, row, width]; keys and values are [key head, key, width]."""
+    way = by_products if queries.device.type == "cpu" and slow_flash(queries.dtype) else by_kernels
+    return way(queries, keys, values, sight, scale)
+
+
+def by_products(queries: Tensor, keys: Tensor, values: Tensor, sight: Sight, scale: float) -> Tensor:
+    """Two plain matrix products around a softmax, on as many rows at a time as keep the scores in the cache."""
+    heads, groups, rows, _ = queries.shape
+    seen = slice(sight.first, sight.masked + sight.bias.shape[1])
+    # Scores are rounded to the keys' precision. Taking out what all keys share, such as Qwen2's large biases, keeps
+    # them small and changes no softmax.
+    keys = keys[:, seen] - keys[:, seen].mean(1, keepdim=True)
+    # oneDNN compiles and keeps a kernel for each shape, so the number of keys is rounded up.
+    spare = (seen.start - seen.stop) % 64
+    keys, values = (pad(part, (0, 0, 0, spare)) for part in (keys, values[:, seen]))
+    bias = pad(sight.bias, (0, spare), value=-torch.inf)
+    rows_at_once = max(1, _TILE_SCORES // (groups * keys.shape[1]))
+    heads_at_once = max(1, rows_at_once // rows)
+    result = torch.empty_like(queries)
+    for head, row in product(range(0, heads, heads_at_once), range(0, rows, rows_at_once)):
+        some_heads, some_rows = slice(head, head + heads_at_once), slice(row, row + rows_at_once)
+        asking = queries[some_heads, :, some_rows]
+        scores = torch.bmm((asking * scale).flatten(1, 2), keys[some_heads].mT)
+        scores.unflatten(1, (groups, -1))[..., sight.masked - sight.first :].add_(bias[some_rows])
+        torch.softmax(scores, -1, out=scores)
+        result[some_heads, :, some_rows] = torch.bmm(scores, values[some_heads]).view(asking.shape)
+    return result
+
+
+def by_kernels(queries: Tensor, keys: Tensor, values: Tensor, sight: Sight, scale: float) -> Tensor:
+    """The unmasked keys go through the fastest kernel, and the two softmaxes are merged by their log-sum-exps."""
     heads, groups, rows, width = queries.shape
     near = slice(sight.masked, sight.masked + sight.bias.shape[1])
     near_keys, near_values = (part[:, None, near].expand(-1, groups, -1, -1) for part in (keys, values))

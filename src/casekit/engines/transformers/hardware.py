@@ -1,5 +1,7 @@
 """Where a model runs, and in what arithmetic."""
 
+from functools import cache
+
 import torch
 
 from casekit.errors import CasekitError
@@ -32,3 +34,10 @@ def arithmetic(dtype: torch.dtype, device: torch.device) -> torch.dtype:
     features = torch.cpu.get_capabilities()
     native = dtype == torch.bfloat16 and any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return dtype if native else torch.float32
+
+
+@cache
+def slow_flash(dtype: torch.dtype) -> bool:
+    """Whether this CPU has bf16 instructions that PyTorch's flash attention leaves unused, as it does without AMX."""
+    features = torch.cpu.get_capabilities()
+    return dtype == torch.bfloat16 and bool(features.get("avx512_bf16")) and not features.get("amx_bf16")
