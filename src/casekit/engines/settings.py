@@ -26,7 +26,7 @@ class EngineSettings(Settings):
     dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
     """Precision; auto is the checkpoint's own. A CPU without hardware for it computes in float32."""
     quantization: Literal["int8"] | None = None
-    """int8 makes judging on a CPU faster and moves scores a little."""
+    """int8 judges on a CPU with 8-bit weights. It moves scores, and may be slower where the CPU has bf16 hardware."""
     device: str = "auto"
     """cpu, cuda or cuda:N. auto takes a GPU if there is one, and spreads a large model over all that are visible."""
     context: PositiveInt | None = None
