@@ -1,5 +1,6 @@
 """The contenders that run on transformers: casekit's methods, and a plain reading of each trace."""
 
+import os
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,7 @@ def contender(
 ) -> Callable[[dict[str, Any]], Measured]:
     trunk_only = options.pop("trunk_only", False)
     general = options.pop("general", False)
+    os.environ["CASEKIT_CPU_KERNELS"] = "1" if options.pop("cpu_kernels", True) else "0"
     judge = Judge(model, prompt="plain", dtype=dtype, **options)
     engine = judge.scorer.engine
     assert isinstance(engine, TransformersEngine)

@@ -42,6 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--vllm-options", type=json.loads, action="append", help="JSON for LLM(...); repeat to compare")
     parser.add_argument("--int8", action="store_true", help="also time casekit with quantization=int8")
     parser.add_argument("--general", action="store_true", help="also time the one pass through the model's own layers")
+    parser.add_argument("--unfused", action="store_true", help="also time casekit without its own CPU kernels")
     arguments = parser.parse_args()
     arguments.dtype = arguments.dtype or str(arithmetic(torch.bfloat16, choose_device("auto"))).removeprefix("torch.")
     return arguments
@@ -134,6 +135,8 @@ def main() -> None:
     entries[SEPARATE] = (sys.executable, "contenders.py", {"method": "separate"})
     if arguments.general:
         entries["casekit, general"] = (sys.executable, "contenders.py", {"general": True})
+    if arguments.unfused:
+        entries["casekit, unfused"] = (sys.executable, "contenders.py", {"cpu_kernels": False})
     if arguments.int8:
         entries["casekit, int8"] = (sys.executable, "contenders.py", {"quantization": "int8"})
 

@@ -42,7 +42,7 @@ def scorer_of(folder, **keys):
 
 
 @pytest.mark.parametrize("architecture", MODELS)
-def test_any_attention_model_takes_the_one_pass_and_equals_separate_prompts(tmp_path, architecture):
+def test_any_attention_model_takes_the_one_pass_and_equals_separate_prompts(tmp_path, either_kernels, architecture):
     scorer = scorer_of(save_tiny_model(tmp_path, architecture, **MODELS[architecture]), batch_tokens=200)
     assert isinstance(scorer.short.decoder, GeneralDecoder)
     tree = random_tree(0, steps=14)

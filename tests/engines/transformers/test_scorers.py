@@ -43,33 +43,11 @@ def largest_difference(scorer, model, spans):
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "phi3", "gemma3", "mistral"])
 @pytest.mark.parametrize("batch_tokens", [48, 4096])
-def test_the_one_pass_equals_separate_prompts(tiny_model, architecture, batch_tokens):
+def test_the_one_pass_equals_separate_prompts(tiny_model, either_kernels, architecture, batch_tokens):
     model = load(tiny_model(architecture))
     spans = [Span.whole(random_tree(0, steps=16)), Span.whole(random_tree(1, steps=1)), Span(random_tree(2), 3, 6)]
     assert spans[0].tree.branches[-1].at > attention._MERGE_FROM + 128
     assert largest_difference(TreeScorer(model, batch_tokens), model, spans) < 1e-4
-
-
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "gemma3"])
-@pytest.mark.parametrize("tile", [9_000, 2_000_000])
-def test_attention_by_products_equals_separate_prompts(tiny_model, monkeypatch, architecture, tile):
-    monkeypatch.setattr(attention, "slow_flash", lambda dtype: True)
-    monkeypatch.setattr(attention, "_TILE_SCORES", tile)
-    monkeypatch.delattr(attention, "fused_attention")
-    model = load(tiny_model(architecture))
-    assert largest_difference(TreeScorer(model, 4096), model, [Span.whole(random_tree(0, steps=16))]) < 1e-4
-
-
-@pytest.mark.parametrize("key_bias", [0, 60])
-def test_attention_by_products_stays_precise_in_bfloat16(key_bias):
-    torch.manual_seed(0)
-    queries, keys, values = torch.randn(2, 3, 20, 64), torch.randn(2, 450, 64), torch.randn(2, 450, 64)
-    keys[..., :8] += key_bias
-    rounded = [part.bfloat16() for part in (queries, keys, values)]
-    bias = torch.full((20, 20), -torch.inf).triu(1)
-    exact = attention.fused_attention(*(part.float() for part in rounded), attention.BlockMask(0, 430, bias), 0.125)
-    found = attention.eager_attention(*rounded, attention.BlockMask(0, 430, bias.bfloat16()), 0.125)
-    assert (found - exact).norm() / exact.norm() < 0.01
 
 
 LONGROPE = {
@@ -94,7 +72,7 @@ GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "residual_m
         ("gemma3", {"final_logit_softcapping": 1.0}),
     ],
 )
-def test_the_one_pass_follows_the_options_of_a_config(tmp_path, architecture, overrides):
+def test_the_one_pass_follows_the_options_of_a_config(tmp_path, either_kernels, architecture, overrides):
     model = load(save_tiny_model(tmp_path, architecture, **overrides))
     assert largest_difference(TreeScorer(model, 128), model, [Span.whole(random_tree(3, steps=6))]) < 1e-4
 
@@ -133,7 +111,14 @@ def test_the_rubric_and_each_trunk_are_read_once(tiny_model):
     assert scorer.tokens_computed == len(RUBRIC) + own
 
 
+@pytest.mark.parametrize("architecture", ["qwen3", "gemma3"])
+def test_half_precision_stays_near_the_reference(tiny_model, architecture):
+    scorer = TreeScorer(load(tiny_model(architecture), torch.bfloat16), 128)
+    assert 0 < largest_difference(scorer, load(tiny_model(architecture)), [Span.whole(random_tree(7))]) < 0.06
+
+
 def test_unpacked_half_precision_as_on_a_gpu_stays_near_the_reference(tiny_model, monkeypatch):
+    monkeypatch.setenv("CASEKIT_CPU_KERNELS", "0")
     monkeypatch.setattr("casekit.engines.transformers.projection.can_pack", lambda weight: False)
     scorer = TreeScorer(load(tiny_model("qwen3"), torch.bfloat16), 128)
     assert 0 < largest_difference(scorer, load(tiny_model("qwen3")), [Span.whole(random_tree(7))]) < 0.06
@@ -163,6 +148,7 @@ def test_states_are_those_of_the_models_own_layers(tiny_model):
 
 
 def test_the_self_check_catches_a_kernel_that_merges_wrongly(tiny_model, monkeypatch):
+    monkeypatch.setenv("CASEKIT_CPU_KERNELS", "0")
     engine = TransformersEngine(tiny_model("llama"), EngineSettings())
     check_one_pass(TreeScorer(engine.model, 4096).short, engine.model, engine.chat)
     kernel = attention._kernel

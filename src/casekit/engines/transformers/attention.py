@@ -4,18 +4,17 @@ Every row of a block sees all the trunk before the block, so only the block's ow
 """
 
 from dataclasses import dataclass
-from itertools import product
+from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from casekit.engines.transformers.blocks import Block
-from casekit.engines.transformers.hardware import slow_flash
+from casekit.engines.transformers.cpu_kernels import CpuKernels, cpu_kernels
+from casekit.engines.transformers.hardware import flash_uses_amx
 
 # Up to this many earlier keys, a wider mask costs less than a second kernel and a merge.
 _MERGE_FROM = 384
-_TILE_SCORES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,10 @@ class BlockMask:
     def only(self, rows: list[int]) -> "BlockMask":
         return BlockMask(self.first, self.masked, _as_bias(self.bias[rows] == 0, self.bias))
 
+    @cached_property
+    def for_cpu_kernel(self) -> Tensor:
+        return CpuKernels.lay_out_mask(self.bias == 0)
+
 
 def _as_bias(visible: Tensor, like: Tensor) -> Tensor:
     rows, keys = visible.shape
@@ -52,37 +55,14 @@ def attend(
 
     `sinks` holds a score for each head that takes part in the softmax and has no value, as in gpt-oss.
     """
-    if sinks is not None:
-        return fused_attention(queries, keys, values, mask, scale, sinks)
-    way = eager_attention if queries.device.type == "cpu" and slow_flash(queries.dtype) else fused_attention
-    return way(queries, keys, values, mask, scale)
-
-
-def eager_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: BlockMask, scale: float) -> Tensor:
-    """Attend by two matrix products around a softmax, in tiles that keep the scores in the CPU's cache."""
-    heads, groups, rows, _ = queries.shape
+    kernels = cpu_kernels(queries)
+    if kernels is None or not kernels.can_attend(queries.shape[-1]) or flash_uses_amx(queries.dtype):
+        return merged_attention(queries, keys, values, mask, scale, sinks)
     seen = slice(mask.first, mask.masked + mask.bias.shape[1])
-    # Scores are rounded to the keys' precision. Taking out what all keys share, such as Qwen2's large biases, keeps
-    # them small and changes no softmax.
-    keys = keys[:, seen] - keys[:, seen].mean(1, keepdim=True)
-    # oneDNN compiles and keeps a kernel for each shape, so the number of keys is rounded up.
-    spare = (seen.start - seen.stop) % 64
-    keys, values = (pad(part, (0, 0, 0, spare)) for part in (keys, values[:, seen]))
-    bias = pad(mask.bias, (0, spare), value=-torch.inf)
-    rows_at_once = max(1, _TILE_SCORES // (groups * keys.shape[1]))
-    heads_at_once = max(1, rows_at_once // rows)
-    result = torch.empty_like(queries)
-    for head, row in product(range(0, heads, heads_at_once), range(0, rows, rows_at_once)):
-        some_heads, some_rows = slice(head, head + heads_at_once), slice(row, row + rows_at_once)
-        asking = queries[some_heads, :, some_rows]
-        scores = torch.bmm((asking * scale).flatten(1, 2), keys[some_heads].mT)
-        scores.unflatten(1, (groups, -1))[..., mask.masked - mask.first :].add_(bias[some_rows])
-        torch.softmax(scores, -1, out=scores)
-        result[some_heads, :, some_rows] = torch.bmm(scores, values[some_heads]).view(asking.shape)
-    return result
+    return kernels.attend(queries, keys[:, seen], values[:, seen], mask.for_cpu_kernel, scale, sinks)
 
 
-def fused_attention(
+def merged_attention(
     queries: Tensor, keys: Tensor, values: Tensor, mask: BlockMask, scale: float, sinks: Tensor | None = None
 ) -> Tensor:
     """Attend to masked and unmasked keys in separate kernels, and merge them by their log-sum-exps."""

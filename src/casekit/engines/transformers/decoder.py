@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 
 from casekit.engines.transformers.attention import BlockMask, attend
 from casekit.engines.transformers.blocks import Block
+from casekit.engines.transformers.elementwise import gated, rms_norm, rotate
 from casekit.engines.transformers.projection import project
 
 _ARCHITECTURES = {"llama", "mistral", "qwen2", "qwen3", "phi3", "gemma3_text", "smollm3", "granite"}
@@ -68,24 +69,26 @@ class Layer:
         self.out = project([attention.o_proj], int8)
         self.gate_up = project([mlp.gate_up_proj] if fused else [mlp.gate_proj, mlp.up_proj], int8)
         self.down = project([mlp.down_proj], int8)
-        self.activation = mlp.activation_fn if fused else mlp.act_fn
+        self.gated = gated(mlp.activation_fn if fused else mlp.act_fn, attention.o_proj.weight)
 
-        self.before_attention = source.input_layernorm
-        self.query_norm, self.key_norm = getattr(attention, "q_norm", None), getattr(attention, "k_norm", None)
+        self.before_attention = rms_norm(source.input_layernorm)
+        self.head_norms = (
+            (rms_norm(attention.q_norm), rms_norm(attention.k_norm)) if hasattr(attention, "q_norm") else None
+        )
         sandwiched = hasattr(source, "pre_feedforward_layernorm")
-        self.after_attention = source.post_attention_layernorm if sandwiched else _unchanged
-        self.before_mlp = source.pre_feedforward_layernorm if sandwiched else source.post_attention_layernorm
-        self.after_mlp = source.post_feedforward_layernorm if sandwiched else _unchanged
+        self.after_attention = rms_norm(source.post_attention_layernorm) if sandwiched else _unchanged
+        self.before_mlp = rms_norm(source.pre_feedforward_layernorm if sandwiched else source.post_attention_layernorm)
+        self.after_mlp = rms_norm(source.post_feedforward_layernorm) if sandwiched else _unchanged
 
     def queries_and_key_values(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
         """Return [kv head, group, row, dim] queries and [keys or values, kv head, row, dim]."""
         heads = self.qkv(self.before_attention(hidden)).view(len(hidden), -1, self.head_dim)
         queries, keys = heads[:, : self.heads], heads[:, self.heads : -self.num_kv_heads]
-        if self.query_norm is not None and self.key_norm is not None:
-            queries.copy_(self.query_norm(queries))
-            keys.copy_(self.key_norm(keys))
+        if self.head_norms:
+            for part, norm in zip((queries, keys), self.head_norms, strict=True):
+                part.copy_(norm(part))
         if self.rotary:
-            _rotate(heads[:, : -self.num_kv_heads], cos, sin)
+            rotate(heads[:, : -self.num_kv_heads], cos, sin)
         return (
             queries.unflatten(1, (self.num_kv_heads, -1)).permute(1, 2, 0, 3),
             heads[:, self.heads :].unflatten(1, (2, self.num_kv_heads)).permute(1, 2, 0, 3),
@@ -93,21 +96,12 @@ class Layer:
 
     def finish(self, hidden: Tensor, attended: Tensor) -> Tensor:
         hidden = hidden.add(self.after_attention(self.out(attended)), alpha=self.residual_scale)
-        gate, up = self.gate_up(self.before_mlp(hidden)).chunk(2, -1)
-        return hidden.add_(self.after_mlp(self.down(self.activation(gate).mul_(up))), alpha=self.residual_scale)
+        activated = self.gated(self.gate_up(self.before_mlp(hidden)))
+        return hidden.add_(self.after_mlp(self.down(activated)), alpha=self.residual_scale)
 
 
 def _unchanged(hidden: Tensor) -> Tensor:
     return hidden
-
-
-def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> None:
-    """Apply the rotary embedding in place. cos and sin are [row, 1, half of the rotated dim]."""
-    half = cos.shape[-1]
-    low, high = heads[..., :half], heads[..., half : 2 * half]
-    turned = low * sin
-    low.mul_(cos).addcmul_(high, sin, value=-1)
-    high.mul_(cos).add_(turned)
 
 
 class Decoder:
@@ -172,4 +166,5 @@ class Decoder:
     def _angles(self, hidden: Tensor, positions: Tensor, kind: str | None) -> tuple[Tensor, Tensor]:
         cos, sin = self.rotary(hidden[:1], positions.to(hidden.device), *([kind] if kind else []))
         half = cos.shape[-1] // 2
-        return cos[0, :-1, None, :half].to(hidden.device), sin[0, :-1, None, :half].to(hidden.device)
+        cos, sin = (part[0, :-1, None, :half].to(hidden.device).contiguous() for part in (cos, sin))
+        return cos, sin

@@ -37,7 +37,6 @@ def arithmetic(dtype: torch.dtype, device: torch.device) -> torch.dtype:
 
 
 @cache
-def slow_flash(dtype: torch.dtype) -> bool:
-    """Whether this CPU has bf16 instructions that PyTorch's flash attention leaves unused, as it does without AMX."""
-    features = torch.cpu.get_capabilities()
-    return dtype == torch.bfloat16 and bool(features.get("avx512_bf16")) and not features.get("amx_bf16")
+def flash_uses_amx(dtype: torch.dtype) -> bool:
+    """Whether PyTorch's flash attention runs on this CPU's matrix unit, which casekit's own kernel does not use."""
+    return dtype == torch.bfloat16 and bool(torch.cpu.get_capabilities().get("amx_bf16"))

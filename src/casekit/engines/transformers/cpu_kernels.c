@@ -1,0 +1,245 @@
+// Fused kernels for x86 CPUs. cpu_kernels.py compiles this file once for each dtype, and checks every argument.
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+// A product's sums stay in registers: ROWS rows of VECTORS vectors.
+#ifdef __AVX512F__
+enum { LANES = 16, ROWS = 8 };
+#else
+enum { LANES = 8, ROWS = 4 };
+#endif
+// Attention takes TILE queries and CHUNK keys at a time, so that the scores never leave the cache.
+enum { VECTORS = 3, TILE = VECTORS * LANES, CHUNK = 64 };
+#define LOG2_E 1.44269504f
+
+// What one lane multiplies at once: a float32, or two neighbouring bfloat16s.
+typedef uint32_t __attribute__((may_alias, aligned(2))) Word;
+typedef uint32_t __attribute__((vector_size(4 * LANES), may_alias, aligned(4))) Words;
+typedef float __attribute__((vector_size(4 * LANES), may_alias, aligned(4))) Floats;
+
+static inline float as_float(uint32_t bits) { return (union { uint32_t bits; float value; }){.bits = bits}.value; }
+static inline uint32_t as_bits(float value) { return (union { uint32_t bits; float value; }){.value = value}.bits; }
+
+#ifdef __AVX512BF16__
+#include <immintrin.h>
+typedef uint16_t Element;
+static inline float widen(Element value) { return as_float((uint32_t)value << 16); }
+static inline Element narrow(float value) {
+    uint32_t bits = as_bits(value);
+    return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+static inline Floats multiply_add(Floats sum, Words a, Words b) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+}
+#else
+typedef float Element;
+static inline float widen(Element value) { return value; }
+static inline Element narrow(float value) { return value; }
+static inline Floats multiply_add(Floats sum, Words a, Words b) { return sum + (Floats)a * (Floats)b; }
+#endif
+enum { PER_WORD = sizeof(Word) / sizeof(Element) };
+
+// 2^x for x up to 0, as exact as an Element needs. Unlike exp2f, the compiler can vectorise it.
+static inline float power_of_two(float x) {
+    const float rounder = 0x1.8p23f + 127;  // Adding it leaves round(x) + 127 in the lowest bits.
+    float rounded = x + rounder, rest = x - (rounded - rounder);
+    // The Taylor series of 2^rest.
+    float series = PER_WORD == 2 ? 9.6181291e-3f : (1.5403530e-4f * rest + 1.3333558e-3f) * rest + 9.6181291e-3f;
+    series = (((series * rest + 5.5504109e-2f) * rest + 0.24022651f) * rest + 0.69314718f) * rest + 1;
+    return x < -100 ? 0 : series * as_float(as_bits(rounded) << 23);
+}
+
+void rms_norm(const Element *input, const float *weight, Element *output, long rows, long width, float epsilon) {
+#pragma omp parallel for
+    for (long row = 0; row < rows; row++) {
+        const Element *values = input + row * width;
+        float squares = 0;
+#pragma omp simd reduction(+ : squares)
+        for (long i = 0; i < width; i++) squares += widen(values[i]) * widen(values[i]);
+        float scale = 1 / sqrtf(squares / width + epsilon);
+#pragma omp simd
+        for (long i = 0; i < width; i++) output[row * width + i] = narrow(widen(values[i]) * scale * weight[i]);
+    }
+}
+
+// Each row of the input is `width` gates, and then `width` values.
+void swiglu(const Element *input, Element *output, long rows, long width) {
+#pragma omp parallel for
+    for (long row = 0; row < rows; row++) {
+        const Element *gates = input + 2 * row * width, *values = gates + width;
+#pragma omp simd
+        for (long i = 0; i < width; i++) {
+            float gate = widen(gates[i]), odds = power_of_two(-fabsf(gate) * LOG2_E);
+            output[row * width + i] = narrow(gate * (gate < 0 ? odds : 1) / (1 + odds) * widen(values[i]));
+        }
+    }
+}
+
+void rotate(Element *input, const Element *cosines, const Element *sines, long rows, long row_stride, long heads,
+            long dim, long half) {
+#pragma omp parallel for
+    for (long row = 0; row < rows; row++)
+        for (long head = 0; head < heads; head++) {
+            Element *lows = input + row * row_stride + head * dim, *highs = lows + half;
+#pragma omp simd
+            for (long i = 0; i < half; i++) {
+                float low = widen(lows[i]), high = widen(highs[i]);
+                float cosine = widen(cosines[row * half + i]), sine = widen(sines[row * half + i]);
+                lows[i] = narrow(low * cosine - high * sine);
+                highs[i] = narrow(high * cosine + low * sine);
+            }
+        }
+}
+
+// sums[row] = (kept ? kept * sums[row] : 0) + the sum over k of left[row * row_stride + k * k_stride] * right[k]
+static inline void multiply(float (*sums)[TILE], const float *kept, const Word *left, long row_stride, long k_stride,
+                            const Word (*right)[TILE], long depth) {
+    Floats held[ROWS][VECTORS] = {0};
+#define EACH_SUM \
+    _Pragma("GCC unroll 8") for (int row = 0; row < ROWS; row++) _Pragma("GCC unroll 3") for (int v = 0; v < VECTORS; v++)
+    if (kept) EACH_SUM held[row][v] = ((Floats *)sums[row])[v] * ((Floats *)kept)[v];
+    for (long k = 0; k < depth; k++)
+        EACH_SUM held[row][v] =
+            multiply_add(held[row][v], (Words){0} + left[row * row_stride + k * k_stride], ((Words *)right[k])[v]);
+    EACH_SUM((Floats *)sums[row])[v] = held[row][v];
+}
+
+typedef struct {
+    const Element *queries;  // [row, head, dim], by its strides
+    const Element *keys, *values;  // [kv head, key, dim]
+    const uint8_t *visible;  // [key from `unmasked` on, mask_stride]: whether each row sees that key
+    const float *sinks;  // [head], or null
+    Element *output;  // [row, head, dim]
+    long rows, kv_heads, groups, dim, length, unmasked;
+    long row_stride, head_stride, key_stride, value_stride, mask_stride;
+    float scale;
+} Attention;
+
+// The queries of a tile lie across the lanes, so the softmax needs no sum across lanes, and keys are read as they lie
+// in the KV cache. Each vector holds LANES rows of one head. The heads of a group come together, as they share keys.
+typedef struct {
+    long row[VECTORS], head[VECTORS];
+    float largest[TILE], total[TILE];  // Of each query's scores so far, and of its weights.
+} Tile;
+
+static inline int seen(const Attention *a, const Tile *tile, long key) {
+    if (key < a->unmasked) return 1;
+    uint8_t any = 0;
+    for (int v = 0; v < VECTORS; v++)
+        for (int lane = 0; lane < LANES; lane++)
+            any |= a->visible[(key - a->unmasked) * a->mask_stride + tile->row[v] + lane];
+    return any;
+}
+
+static inline void score(const Attention *a, const Tile *tile, const Word (*queries)[TILE], const Element *keys,
+                         long first, long count, float (*scores)[TILE]) {
+    long words = a->dim / PER_WORD;
+    Element padded[ROWS * a->dim];
+    for (long key = 0; key < count; key += ROWS) {
+        const Element *some = keys + (first + key) * a->dim;
+        if (count - key < ROWS) {  // The cache may end here.
+            memset(padded, 0, sizeof padded);
+            some = memcpy(padded, some, (count - key) * a->dim * sizeof(Element));
+        }
+        multiply(scores + key, 0, (const Word *)some, words, 1, queries, words);
+    }
+    for (long key = first < a->unmasked ? a->unmasked - first : 0; key < count; key++)
+        for (int v = 0; v < VECTORS; v++) {
+            const uint8_t *visible = a->visible + (first + key - a->unmasked) * a->mask_stride + tile->row[v];
+            float *some = scores[key] + v * LANES;
+#pragma omp simd
+            for (int lane = 0; lane < LANES; lane++) some[lane] = visible[lane] ? some[lane] : -INFINITY;
+        }
+    if (count % PER_WORD)
+        for (int q = 0; q < TILE; q++) scores[count][q] = -INFINITY;
+}
+
+// One step of the online softmax. `kept` is the factor by which all earlier weights shrink.
+static inline void weigh(Tile *tile, float scale, const float (*scores)[TILE], long count, Word (*weights)[TILE],
+                         float *kept) {
+    float largest[TILE], total[TILE], factor = scale * LOG2_E;
+    memcpy(largest, tile->largest, sizeof largest);
+    for (long key = 0; key < count; key++)
+#pragma omp simd
+        for (int q = 0; q < TILE; q++) largest[q] = scores[key][q] > largest[q] ? scores[key][q] : largest[q];
+#pragma omp simd
+    for (int q = 0; q < TILE; q++) {
+        kept[q] = power_of_two((tile->largest[q] - largest[q]) * factor);
+        total[q] = tile->total[q] * kept[q];
+    }
+    for (long key = 0; key < count; key += PER_WORD)
+#pragma omp simd
+        for (int q = 0; q < TILE; q++) {
+            float weight = power_of_two((scores[key][q] - largest[q]) * factor);
+            if (PER_WORD == 1) {
+                total[q] += weight;
+                weights[key][q] = as_bits(weight);
+            } else {
+                float next = power_of_two((scores[key + 1][q] - largest[q]) * factor);
+                total[q] += weight + next;
+                weights[key / 2][q] = (as_bits(weight) + 0x8000) >> 16 | ((as_bits(next) + 0x8000) & 0xffff0000);
+            }
+        }
+    memcpy(tile->largest, largest, sizeof largest);
+    memcpy(tile->total, total, sizeof total);
+}
+
+static inline void add_values(const Element *values, long count, long dim, const Word (*weights)[TILE],
+                              const float *kept, float (*sums)[TILE]) {
+    const Word *left = (const Word *)values;
+#ifdef __AVX512BF16__
+    // Here the sum runs over keys, so a word must hold the same column of two keys.
+    Word paired[CHUNK / 2 * dim];
+    for (long key = 0; key < count; key += 2) {
+        const Element *even = values + key * dim, *odd = key + 1 < count ? even + dim : even;
+#pragma omp simd
+        for (long i = 0; i < dim; i++) paired[key / 2 * dim + i] = even[i] | (uint32_t)odd[i] << 16;
+    }
+    left = paired;
+#endif
+    for (long i = 0; i < dim; i += ROWS)
+        multiply(sums + i, kept, left + i, 1, dim, weights, (count + PER_WORD - 1) / PER_WORD);
+}
+
+static void attend_tile(const Attention *a, long kv_head, long first_vector, long vectors) {
+    Tile tile;
+    long dim = a->dim;
+    _Alignas(64) Word queries[dim / PER_WORD][TILE], weights[CHUNK][TILE];
+    _Alignas(64) float sums[dim][TILE], scores[CHUNK][TILE], kept[TILE];
+    memset(sums, 0, sizeof sums);
+    for (int q = 0; q < TILE; q++) {
+        // Lanes beyond the end repeat the last vector or row, and are not stored.
+        long v = q / LANES, vector = first_vector + v < vectors ? first_vector + v : vectors - 1;
+        tile.row[v] = vector / a->groups * LANES;
+        tile.head[v] = kv_head * a->groups + vector % a->groups;
+        long row = tile.row[v] + q % LANES < a->rows ? tile.row[v] + q % LANES : a->rows - 1;
+        const Word *query = (const Word *)(a->queries + row * a->row_stride + tile.head[v] * a->head_stride);
+        for (long i = 0; i < dim / PER_WORD; i++) queries[i][q] = query[i];
+        // Not -infinity, which would make NaN of a chunk that a query does not see.
+        tile.largest[q] = a->sinks ? a->sinks[tile.head[v]] / a->scale : -1e30f;
+        tile.total[q] = a->sinks ? 1 : 0;
+    }
+    for (long first = 0; first < a->length; first += CHUNK) {
+        long count = a->length - first < CHUNK ? a->length - first : CHUNK;
+        while (count && !seen(a, &tile, first + count - 1)) count--;
+        if (!count) continue;
+        score(a, &tile, queries, a->keys + kv_head * a->key_stride, first, count, scores);
+        weigh(&tile, a->scale, scores, count, weights, kept);
+        add_values(a->values + kv_head * a->value_stride + first * dim, count, dim, weights, kept, sums);
+    }
+    for (int q = 0; q < TILE && first_vector + q / LANES < vectors; q++) {
+        long row = tile.row[q / LANES] + q % LANES;
+        if (row >= a->rows) continue;
+        Element *output = a->output + (row * a->kv_heads * a->groups + tile.head[q / LANES]) * dim;
+        float share = 1 / tile.total[q];
+        for (long i = 0; i < dim; i++) output[i] = narrow(sums[i][q] * share);
+    }
+}
+
+void attend(const Attention *a) {
+    long vectors = (a->rows + LANES - 1) / LANES * a->groups;
+#pragma omp parallel for collapse(2) schedule(dynamic)
+    for (long kv_head = 0; kv_head < a->kv_heads; kv_head++)
+        for (long vector = 0; vector < vectors; vector += VECTORS) attend_tile(a, kv_head, vector, vectors);
+}

@@ -1,0 +1,151 @@
+"""Compiles and calls the fused CPU kernels of `cpu_kernels.c`. Where there are none, callers use PyTorch's."""
+
+import ctypes
+import logging
+import os
+import subprocess
+import sys
+from ctypes import c_float, c_long, c_void_p
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from casekit.data.shards import cache_folder
+from casekit.runs.files import atomic_write
+from casekit.runs.keys import file_hash, fingerprint
+
+logger = logging.getLogger(__name__)
+
+_SOURCE = Path(__file__).with_suffix(".c")
+# Not -ffast-math, which would hide a NaN. The OpenMP library is the one that PyTorch has loaded, with its threads.
+_FLAGS = ("-O3", "-fno-trapping-math", "-fno-math-errno", "-mtune=generic", "-fopenmp", "-shared", "-fPIC")
+
+# Named in full, not as -march=native, since unlike machines may share the cache.
+AVX2 = ("-mavx2", "-mfma")
+AVX512 = (*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512")
+AVX512_BF16 = (*AVX512, "-mavx512bf16")
+
+_MAX_LANES = 16
+_DIM_MULTIPLE = 8
+
+
+class _Attention(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("queries", "keys", "values", "visible", "sinks", "output")),
+        *((name, c_long) for name in ("rows", "kv_heads", "groups", "dim", "length", "unmasked")),
+        *((f"{name}_stride", c_long) for name in ("row", "head", "key", "value", "mask")),
+        ("scale", c_float),
+    )
+
+
+class CpuKernels:
+    """The kernels for one instruction set. C checks no bounds, so each method checks its tensors."""
+
+    def __init__(self, instructions: tuple[str, ...]) -> None:
+        self.dtype = torch.bfloat16 if instructions == AVX512_BF16 else torch.float32
+        flags = [*_FLAGS, *instructions]
+        file = cache_folder() / "kernels" / f"{fingerprint([file_hash(_SOURCE), flags])}.so"
+        if not file.exists():
+            with atomic_write(file) as scratch:
+                subprocess.run(["gcc", *flags, _SOURCE, "-o", scratch], check=True, capture_output=True, text=True)
+        self._library = ctypes.CDLL(str(file))
+        self._library.rms_norm.argtypes = [c_void_p] * 3 + [c_long] * 2 + [c_float]
+        self._library.swiglu.argtypes = [c_void_p] * 2 + [c_long] * 2
+        self._library.rotate.argtypes = [c_void_p] * 3 + [c_long] * 5
+
+    def rms_norm(self, hidden: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        """Normalise the last dimension, and multiply it by the float32 `weight`."""
+        hidden, width = hidden.contiguous(), hidden.shape[-1]
+        output = torch.empty_like(hidden)
+        addresses = self._address(hidden), self._address(weight, (width,), torch.float32), output.data_ptr()
+        self._library.rms_norm(*addresses, hidden.numel() // width, width, epsilon)
+        return output
+
+    def swiglu(self, gate_up: Tensor) -> Tensor:
+        """Return silu(gate) * up, of rows that hold both side by side."""
+        rows, width = len(gate_up), gate_up.shape[1] // 2
+        output = gate_up.new_empty(rows, width)
+        self._library.swiglu(self._address(gate_up, (rows, 2 * width)), output.data_ptr(), rows, width)
+        return output
+
+    def rotate(self, heads: Tensor, cos: Tensor, sin: Tensor) -> None:
+        """Apply the rotary embedding to [row, head, dim] in place. cos and sin are [row, 1, half the rotated dim]."""
+        (rows, count, dim), half = heads.shape, min(cos.shape[-1], heads.shape[-1] // 2)
+        angles = [self._address(part, (rows, 1, half)) for part in (cos, sin)]
+        self._library.rotate(self._address(heads[0]), *angles, rows, heads.stride(0), count, dim, half)
+
+    @staticmethod
+    def can_attend(dim: int) -> bool:
+        return dim % _DIM_MULTIPLE == 0
+
+    @staticmethod
+    def lay_out_mask(visible: Tensor) -> Tensor:
+        """Turn a [row, key] mask into the form that `attend` reads."""
+        return pad(visible.T, (0, -len(visible) % _MAX_LANES)).contiguous()
+
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, sinks: Tensor | None
+    ) -> Tensor:
+        """Attend, with the shapes of `attention.attend`. The mask is for the last keys; all rows see the others."""
+        kv_heads, groups, rows, dim = queries.shape
+        length, heads = keys.shape[1], queries.flatten(0, 1)
+        if not self.can_attend(dim) or not len(keys) == len(values) == kv_heads or len(mask) > length:
+            raise ValueError(f"Queries {queries.shape}, keys {keys.shape} and mask {mask.shape} do not fit the kernel.")
+        sinks = None if sinks is None else sinks.float()
+        output = queries.new_empty(rows, kv_heads, groups, dim)
+        arguments = _Attention(
+            self._address(heads[0, 0]),
+            *(self._address(part[0], (length, dim)) for part in (keys, values)),
+            self._address(mask, (len(mask), rows + -rows % _MAX_LANES), torch.bool),
+            None if sinks is None else self._address(sinks, (len(heads),), torch.float32),
+            output.data_ptr(),
+            *(rows, kv_heads, groups, dim, length, length - len(mask)),
+            *(heads.stride(1), heads.stride(0), keys.stride(0), values.stride(0), mask.shape[1]),
+            scale,
+        )
+        self._library.attend(ctypes.byref(arguments))
+        return output.permute(1, 2, 0, 3)
+
+    def _address(self, tensor: Tensor, shape: tuple[int, ...] | None = None, dtype: torch.dtype | None = None) -> int:
+        dtype, shape = dtype or self.dtype, shape or tensor.shape
+        if not (tensor.is_cpu and tensor.is_contiguous() and tensor.dtype == dtype and tensor.shape == shape):
+            raise ValueError(
+                f"The kernel needs a contiguous {dtype} tensor of shape {tuple(shape)} on the CPU, not {tensor.dtype} "
+                f"of shape {tuple(tensor.shape)} with strides {tensor.stride()} on {tensor.device}."
+            )
+        return tensor.data_ptr()
+
+
+def instruction_sets(dtype: torch.dtype) -> list[tuple[str, ...]]:
+    """List the builds that this machine can run in `dtype`, the fastest first."""
+    features = torch.cpu.get_capabilities()
+    avx2 = sys.platform == "linux" and features.get("avx2") and features.get("fma3")
+    avx512 = avx2 and all(features.get(f"avx512_{part}") for part in ("f", "bw", "dq", "vl"))
+    builds: dict[torch.dtype, dict[tuple[str, ...], object]] = {
+        torch.float32: {AVX512: avx512, AVX2: avx2},
+        torch.bfloat16: {AVX512_BF16: avx512 and features.get("avx512_bf16")},
+    }
+    return [flags for flags, supported in builds.get(dtype, {}).items() if supported]
+
+
+def cpu_kernels(like: Tensor) -> CpuKernels | None:
+    """Return the kernels for this tensor's dtype and device, if there are any."""
+    return _load(like.dtype) if like.is_cpu and os.environ.get("CASEKIT_CPU_KERNELS") != "0" else None
+
+
+@cache
+def _load(dtype: torch.dtype) -> CpuKernels | None:
+    if not (builds := instruction_sets(dtype)):
+        return None
+    try:
+        return CpuKernels(builds[0])
+    except (OSError, subprocess.CalledProcessError) as error:
+        logger.warning(
+            "casekit's CPU kernels could not be built with gcc or loaded, so PyTorch's slower ones are used: %s. "
+            "Set CASEKIT_CPU_KERNELS=0 to skip them.",
+            str(getattr(error, "stderr", None) or error).strip(),
+        )
+        return None
