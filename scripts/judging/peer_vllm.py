@@ -27,7 +27,7 @@ class Vllm:
         import torch
         from vllm import LLM
 
-        on_cpu = {"enforce_eager": True, "distributed_executor_backend": "uni", "block_size": 32}
+        on_cpu = {"distributed_executor_backend": "uni", "block_size": 32}
         chosen = {"dtype": dtype, **({} if torch.cuda.is_available() else on_cpu), **options}
         load_format = "dummy" if random_weights else "auto"
         self.llm = LLM(model, enable_prefix_caching=True, load_format=load_format, **chosen)

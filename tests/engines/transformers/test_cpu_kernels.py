@@ -108,6 +108,29 @@ def test_an_overflow_reaches_the_result_instead_of_becoming_a_score(kernels, bro
     assert not kernels.swiglu(keys[0, 100:101]).isfinite().any()
 
 
+@settings(max_examples=60, deadline=None)
+@given(
+    rows=st.integers(0, 20) | st.integers(250, 900),
+    inputs=st.sampled_from([8, 72]),
+    outputs=st.integers(20, 150),
+    with_bias=st.booleans(),
+)
+def test_a_packed_linear_layer_equals_pytorchs(kernels, rows, inputs, outputs, with_bias):
+    torch.manual_seed(rows)
+    hidden, weight, bias = draw(kernels, 1, rows, inputs), draw(kernels, outputs, inputs), draw(kernels, outputs)
+    exact = functional.linear(hidden.double(), weight.double(), bias.double() if with_bias else None)
+    product = kernels.linear(weight, bias if with_bias else None)
+    assert_near(product(hidden), exact)
+    assert torch.equal(product(hidden[:, -3:]), product(hidden)[:, -3:])
+
+
+def test_products_in_bfloat16_are_left_to_amx(kernels, monkeypatch):
+    instructions = AVX512_BF16 if kernels.dtype == torch.bfloat16 else AVX2
+    for amx in (False, True):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda amx=amx: {"amx_bf16": amx})
+        assert CpuKernels(instructions).should_multiply(64) != (amx and kernels.dtype == torch.bfloat16)
+
+
 @pytest.mark.parametrize("width", [4, 37, 576])
 def test_rms_norm_equals_pytorchs(kernels, width):
     hidden, weight = draw(kernels, 7, 5, width)[:, 1:4] * 0.01, torch.randn(width)
@@ -148,6 +171,8 @@ def test_tensors_that_c_would_misread_are_refused(kernels):
     ]:
         with pytest.raises(ValueError, match="kernel"):
             kernels.attend(*arguments, 0.125, None)
+    with pytest.raises(ValueError, match="kernel"):
+        kernels.linear(keys[0], None)(values[0, :, :32])
 
 
 def test_the_kernels_are_compiled_once_and_then_need_no_compiler(unbuilt, monkeypatch):

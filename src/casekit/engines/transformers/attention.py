@@ -11,7 +11,6 @@ from torch import Tensor
 
 from casekit.engines.transformers.blocks import Block
 from casekit.engines.transformers.cpu_kernels import CpuKernels, cpu_kernels
-from casekit.engines.transformers.hardware import flash_uses_amx
 
 # Up to this many earlier keys, a wider mask costs less than a second kernel and a merge.
 _MERGE_FROM = 384
@@ -56,7 +55,7 @@ def attend(
     `sinks` holds a score for each head that takes part in the softmax and has no value, as in gpt-oss.
     """
     kernels = cpu_kernels(queries)
-    if kernels is None or not kernels.can_attend(queries.shape[-1]) or flash_uses_amx(queries.dtype):
+    if kernels is None or not kernels.should_multiply(queries.shape[-1]):
         return merged_attention(queries, keys, values, mask, scale, sinks)
     seen = slice(mask.first, mask.masked + mask.bias.shape[1])
     return kernels.attend(queries, keys[:, seen], values[:, seen], mask.for_cpu_kernel, scale, sinks)

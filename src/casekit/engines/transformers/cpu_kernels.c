@@ -1,5 +1,6 @@
 // Fused kernels for x86 CPUs. cpu_kernels.py compiles this file once for each dtype, and checks every argument.
 #include <math.h>
+#include <omp.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -11,6 +12,9 @@ enum { LANES = 8, ROWS = 4 };
 #endif
 // Attention takes TILE queries and CHUNK keys at a time, so that the scores never leave the cache.
 enum { VECTORS = 3, TILE = VECTORS * LANES, CHUNK = 64 };
+// About how many rows share one reading of the weights, or of the keys and values.
+enum { BAND = 256 };
+const int tile_width = TILE, tile_rows = ROWS;
 #define LOG2_E 1.44269504f
 
 // What one lane multiplies at once: a float32, or two neighbouring bfloat16s.
@@ -18,6 +22,7 @@ typedef uint32_t __attribute__((may_alias, aligned(2))) Word;
 typedef uint32_t __attribute__((vector_size(4 * LANES), may_alias, aligned(4))) Words;
 typedef float __attribute__((vector_size(4 * LANES), may_alias, aligned(4))) Floats;
 
+static inline long least(long a, long b) { return a < b ? a : b; }
 static inline float as_float(uint32_t bits) { return (union { uint32_t bits; float value; }){.bits = bits}.value; }
 static inline uint32_t as_bits(float value) { return (union { uint32_t bits; float value; }){.value = value}.bits; }
 
@@ -96,13 +101,34 @@ void rotate(Element *input, const Element *cosines, const Element *sines, long r
 static inline void multiply(float (*sums)[TILE], const float *kept, const Word *left, long row_stride, long k_stride,
                             const Word (*right)[TILE], long depth) {
     Floats held[ROWS][VECTORS] = {0};
-#define EACH_SUM \
-    _Pragma("GCC unroll 8") for (int row = 0; row < ROWS; row++) _Pragma("GCC unroll 3") for (int v = 0; v < VECTORS; v++)
+#define EACH_SUM                                                 \
+    _Pragma("GCC unroll 8") for (int row = 0; row < ROWS; row++) \
+    _Pragma("GCC unroll 3") for (int v = 0; v < VECTORS; v++)
     if (kept) EACH_SUM held[row][v] = ((Floats *)sums[row])[v] * ((Floats *)kept)[v];
     for (long k = 0; k < depth; k++)
         EACH_SUM held[row][v] =
             multiply_add(held[row][v], (Words){0} + left[row * row_stride + k * k_stride], ((Words *)right[k])[v]);
-    EACH_SUM((Floats *)sums[row])[v] = held[row][v];
+    EACH_SUM ((Floats *)sums[row])[v] = held[row][v];
+}
+
+// `panels` holds the weights as [TILE outputs, word of the input, output]. There are at least ROWS rows.
+void linear(const Element *input, const Word *panels, const float *bias, Element *output, long rows, long inputs,
+            long outputs) {
+    // Bands are of equal size, as even a small one would read all the weights.
+    long depth = inputs / PER_WORD, bands = (rows + BAND / 2) / BAND ?: 1, band = (rows / bands / ROWS + 1) * ROWS;
+#pragma omp parallel for collapse(2) schedule(dynamic)
+    for (long first = 0; first < rows; first += band)
+        for (long column = 0; column < outputs; column += TILE)
+            for (long next = first; next < first + band && next < rows; next += ROWS) {
+                _Alignas(64) float sums[ROWS][TILE];
+                long start = least(next, rows - ROWS), count = least(TILE, outputs - column);
+                const Word(*panel)[TILE] = (const Word(*)[TILE])(panels + column * depth);
+                multiply(sums, 0, (const Word *)input + start * depth, depth, 1, panel, depth);
+                for (long row = next; row < start + ROWS; row++)
+#pragma omp simd
+                    for (long i = 0; i < count; i++)
+                        output[row * outputs + column + i] = narrow(sums[row - start][i] + bias[column + i]);
+            }
 }
 
 typedef struct {
@@ -122,6 +148,8 @@ typedef struct {
     long row[VECTORS], head[VECTORS];
     float largest[TILE], total[TILE];  // Of each query's scores so far, and of its weights.
 } Tile;
+
+static inline long vector_count(const Attention *a) { return (a->rows + LANES - 1) / LANES * a->groups; }
 
 static inline int seen(const Attention *a, const Tile *tile, long key) {
     if (key < a->unmasked) return 1;
@@ -202,44 +230,57 @@ static inline void add_values(const Element *values, long count, long dim, const
         multiply(sums + i, kept, left + i, 1, dim, weights, (count + PER_WORD - 1) / PER_WORD);
 }
 
-static void attend_tile(const Attention *a, long kv_head, long first_vector, long vectors) {
-    Tile tile;
-    long dim = a->dim;
-    _Alignas(64) Word queries[dim / PER_WORD][TILE], weights[CHUNK][TILE];
-    _Alignas(64) float sums[dim][TILE], scores[CHUNK][TILE], kept[TILE];
-    memset(sums, 0, sizeof sums);
+static inline void begin(const Attention *a, Tile *tile, long kv_head, long first_vector, Word (*queries)[TILE]) {
     for (int q = 0; q < TILE; q++) {
         // Lanes beyond the end repeat the last vector or row, and are not stored.
-        long v = q / LANES, vector = first_vector + v < vectors ? first_vector + v : vectors - 1;
-        tile.row[v] = vector / a->groups * LANES;
-        tile.head[v] = kv_head * a->groups + vector % a->groups;
-        long row = tile.row[v] + q % LANES < a->rows ? tile.row[v] + q % LANES : a->rows - 1;
-        const Word *query = (const Word *)(a->queries + row * a->row_stride + tile.head[v] * a->head_stride);
-        for (long i = 0; i < dim / PER_WORD; i++) queries[i][q] = query[i];
+        long v = q / LANES, vector = least(first_vector + v, vector_count(a) - 1);
+        tile->row[v] = vector / a->groups * LANES;
+        tile->head[v] = kv_head * a->groups + vector % a->groups;
+        long row = least(tile->row[v] + q % LANES, a->rows - 1);
+        const Word *query = (const Word *)(a->queries + row * a->row_stride + tile->head[v] * a->head_stride);
+        for (long i = 0; i < a->dim / PER_WORD; i++) queries[i][q] = query[i];
         // Not -infinity, which would make NaN of a chunk that a query does not see.
-        tile.largest[q] = a->sinks ? a->sinks[tile.head[v]] / a->scale : -1e30f;
-        tile.total[q] = a->sinks ? 1 : 0;
-    }
-    for (long first = 0; first < a->length; first += CHUNK) {
-        long count = a->length - first < CHUNK ? a->length - first : CHUNK;
-        while (count && !seen(a, &tile, first + count - 1)) count--;
-        if (!count) continue;
-        score(a, &tile, queries, a->keys + kv_head * a->key_stride, first, count, scores);
-        weigh(&tile, a->scale, scores, count, weights, kept);
-        add_values(a->values + kv_head * a->value_stride + first * dim, count, dim, weights, kept, sums);
-    }
-    for (int q = 0; q < TILE && first_vector + q / LANES < vectors; q++) {
-        long row = tile.row[q / LANES] + q % LANES;
-        if (row >= a->rows) continue;
-        Element *output = a->output + (row * a->kv_heads * a->groups + tile.head[q / LANES]) * dim;
-        float share = 1 / tile.total[q];
-        for (long i = 0; i < dim; i++) output[i] = narrow(sums[i][q] * share);
+        tile->largest[q] = a->sinks ? a->sinks[tile->head[v]] / a->scale : -1e30f;
+        tile->total[q] = a->sinks ? 1 : 0;
     }
 }
 
+static inline void store(const Attention *a, const Tile *tile, long first_vector, const float (*sums)[TILE]) {
+    for (int q = 0; q < TILE && first_vector + q / LANES < vector_count(a); q++) {
+        long row = tile->row[q / LANES] + q % LANES;
+        if (row >= a->rows) continue;
+        Element *output = a->output + (row * a->kv_heads * a->groups + tile->head[q / LANES]) * a->dim;
+        float share = 1 / tile->total[q];
+        for (long i = 0; i < a->dim; i++) output[i] = narrow(sums[i][q] * share);
+    }
+}
+
+// The tiles take turns at each chunk, as a long trace's keys come from main memory.
+static void attend_tiles(const Attention *a, long kv_head, long first_tile, long tile_count) {
+    long dim = a->dim;
+    Tile tiles[tile_count];
+    _Alignas(64) Word queries[tile_count][dim / PER_WORD][TILE], weights[CHUNK][TILE];
+    _Alignas(64) float sums[tile_count][dim][TILE], scores[CHUNK][TILE], kept[TILE];
+    memset(sums, 0, sizeof sums);
+    for (long t = 0; t < tile_count; t++) begin(a, &tiles[t], kv_head, (first_tile + t) * VECTORS, queries[t]);
+    for (long first = 0; first < a->length; first += CHUNK)
+        for (long t = 0; t < tile_count; t++) {
+            long count = least(CHUNK, a->length - first);
+            while (count && !seen(a, &tiles[t], first + count - 1)) count--;
+            if (!count) continue;
+            score(a, &tiles[t], queries[t], a->keys + kv_head * a->key_stride, first, count, scores);
+            weigh(&tiles[t], a->scale, scores, count, weights, kept);
+            add_values(a->values + kv_head * a->value_stride + first * dim, count, dim, weights, kept, sums[t]);
+        }
+    for (long t = 0; t < tile_count; t++) store(a, &tiles[t], (first_tile + t) * VECTORS, sums[t]);
+}
+
 void attend(const Attention *a) {
-    long vectors = (a->rows + LANES - 1) / LANES * a->groups;
+    long tiles = (vector_count(a) + VECTORS - 1) / VECTORS;
+    // Few enough together that each thread still gets several tasks.
+    long together = least(BAND / TILE, 1 + a->kv_heads * tiles / (8 * omp_get_max_threads()));
 #pragma omp parallel for collapse(2) schedule(dynamic)
     for (long kv_head = 0; kv_head < a->kv_heads; kv_head++)
-        for (long vector = 0; vector < vectors; vector += VECTORS) attend_tile(a, kv_head, vector, vectors);
+        for (long tile = 0; tile < tiles; tile += together)
+            attend_tiles(a, kv_head, tile, least(together, tiles - tile));
 }

@@ -5,7 +5,8 @@ import logging
 import os
 import subprocess
 import sys
-from ctypes import c_float, c_long, c_void_p
+from collections.abc import Callable
+from ctypes import c_float, c_int, c_long, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +30,7 @@ AVX512 = (*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefe
 AVX512_BF16 = (*AVX512, "-mavx512bf16")
 
 _MAX_LANES = 16
-_DIM_MULTIPLE = 8
+_WIDTH_MULTIPLE = 8
 
 
 class _Attention(ctypes.Structure):
@@ -46,6 +47,7 @@ class CpuKernels:
 
     def __init__(self, instructions: tuple[str, ...]) -> None:
         self.dtype = torch.bfloat16 if instructions == AVX512_BF16 else torch.float32
+        self._amx = self.dtype == torch.bfloat16 and bool(torch.cpu.get_capabilities().get("amx_bf16"))
         flags = [*_FLAGS, *instructions]
         file = cache_folder() / "kernels" / f"{fingerprint([file_hash(_SOURCE), flags])}.so"
         if not file.exists():
@@ -55,6 +57,34 @@ class CpuKernels:
         self._library.rms_norm.argtypes = [c_void_p] * 3 + [c_long] * 2 + [c_float]
         self._library.swiglu.argtypes = [c_void_p] * 2 + [c_long] * 2
         self._library.rotate.argtypes = [c_void_p] * 3 + [c_long] * 5
+        self._library.linear.argtypes = [c_void_p] * 4 + [c_long] * 3
+
+    def should_multiply(self, width: int) -> bool:
+        """Whether `linear` and `attend` suit vectors of this width. PyTorch's use AMX if there is one; these cannot."""
+        return width % _WIDTH_MULTIPLE == 0 and not self._amx
+
+    def linear(self, weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+        """Pack a linear layer's weights, and return its product."""
+        tile, tile_rows = (c_int.in_dll(self._library, name).value for name in ("tile_width", "tile_rows"))
+        outputs, inputs = weight.shape
+        words = pad(weight.to(self.dtype), (0, 0, 0, -outputs % tile)).contiguous().view(torch.int32)
+        panels = words.unflatten(0, (-1, tile)).mT.contiguous()
+        offsets = torch.zeros(outputs) if bias is None else bias.float()
+
+        def product(hidden: Tensor) -> Tensor:
+            rows = hidden.reshape(-1, hidden.shape[-1]).contiguous()
+            count = len(rows)
+            if count < tile_rows:
+                rows = pad(rows, (0, 0, 0, tile_rows - count))
+            output = rows.new_empty(len(rows), outputs)
+            self._library.linear(
+                *(self._address(rows, (len(rows), inputs)), panels.data_ptr()),
+                *(self._address(offsets, (outputs,), torch.float32), output.data_ptr()),
+                *(len(rows), inputs, outputs),
+            )
+            return output[:count].view(*hidden.shape[:-1], outputs)
+
+        return product
 
     def rms_norm(self, hidden: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         """Normalise the last dimension, and multiply it by the float32 `weight`."""
@@ -78,10 +108,6 @@ class CpuKernels:
         self._library.rotate(self._address(heads[0]), *angles, rows, heads.stride(0), count, dim, half)
 
     @staticmethod
-    def can_attend(dim: int) -> bool:
-        return dim % _DIM_MULTIPLE == 0
-
-    @staticmethod
     def lay_out_mask(visible: Tensor) -> Tensor:
         """Turn a [row, key] mask into the form that `attend` reads."""
         return pad(visible.T, (0, -len(visible) % _MAX_LANES)).contiguous()
@@ -92,7 +118,7 @@ class CpuKernels:
         """Attend, with the shapes of `attention.attend`. The mask is for the last keys; all rows see the others."""
         kv_heads, groups, rows, dim = queries.shape
         length, heads = keys.shape[1], queries.flatten(0, 1)
-        if not self.can_attend(dim) or not len(keys) == len(values) == kv_heads or len(mask) > length:
+        if dim % _WIDTH_MULTIPLE or not len(keys) == len(values) == kv_heads or len(mask) > length:
             raise ValueError(f"Queries {queries.shape}, keys {keys.shape} and mask {mask.shape} do not fit the kernel.")
         sinks = None if sinks is None else sinks.float()
         output = queries.new_empty(rows, kv_heads, groups, dim)

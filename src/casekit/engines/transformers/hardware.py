@@ -1,7 +1,5 @@
 """Where a model runs, and in what arithmetic."""
 
-from functools import cache
-
 import torch
 
 from casekit.errors import CasekitError
@@ -34,9 +32,3 @@ def arithmetic(dtype: torch.dtype, device: torch.device) -> torch.dtype:
     features = torch.cpu.get_capabilities()
     native = dtype == torch.bfloat16 and any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return dtype if native else torch.float32
-
-
-@cache
-def flash_uses_amx(dtype: torch.dtype) -> bool:
-    """Whether PyTorch's flash attention runs on this CPU's matrix unit, which casekit's own kernel does not use."""
-    return dtype == torch.bfloat16 and bool(torch.cpu.get_capabilities().get("amx_bf16"))

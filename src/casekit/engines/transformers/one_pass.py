@@ -66,7 +66,7 @@ class OnePass:
         on_cpu = self.decoder.device.type == "cpu"
         # A CPU is fastest while activations stay in its cache; a GPU, with few and large kernels.
         self.pass_rows = min(batch_tokens, 1024) if on_cpu else batch_tokens
-        self.block_rows = [min(self.pass_rows, rows) for rows in ((96, 512) if on_cpu else (1024, 2048))]
+        self.block_rows = [min(self.pass_rows, rows) for rows in ((256, 512) if on_cpu else (1024, 2048))]
         self.cached_tokens = OPEN_BATCHES * batch_tokens
         self._readings: WeakKeyDictionary[PromptTree, _Reading] = WeakKeyDictionary()
 

@@ -9,6 +9,8 @@ from scipy.linalg import hadamard
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from casekit.engines.transformers.cpu_kernels import cpu_kernels
+
 Projection = Callable[[Tensor], Tensor]
 
 # A model whose own weights stay in memory gets a packed copy only up to this size.
@@ -26,7 +28,12 @@ def project(linears: Sequence[nn.Linear], int8: bool = False) -> Projection:
         return linears[0] if len(linears) == 1 else lambda rows: torch.cat([linear(rows) for linear in linears], -1)
     weight = torch.cat([linear.weight.detach() for linear in linears])
     bias = None if linears[0].bias is None else torch.cat([linear.bias.detach() for linear in linears])
-    return _int8(weight, bias) if int8 else _packed(weight, bias)
+    if int8:
+        return _int8(weight, bias)
+    kernels = cpu_kernels(weight)
+    return (
+        kernels.linear(weight, bias) if kernels and kernels.should_multiply(weight.shape[1]) else _packed(weight, bias)
+    )
 
 
 def _packed(weight: Tensor, bias: Tensor | None) -> Projection:
