@@ -1,4 +1,5 @@
 import functools
+import os
 import shutil
 
 import pytest
@@ -180,6 +181,19 @@ def test_the_kernels_are_compiled_once_and_then_need_no_compiler(unbuilt, monkey
     module._load.cache_clear()
     monkeypatch.setenv("PATH", "")
     assert cpu_kernels(torch.zeros(1)) is not None
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_cut_library_is_compiled_again(unbuilt, kept):
+    file = module._compiled([*module._FLAGS, *AVX2])
+    os.truncate(file, int(kept * file.stat().st_size))
+    assert_near(CpuKernels(AVX2).rms_norm(torch.full((1, 8), 3.0), torch.ones(8), 0), torch.ones(1, 8))
+
+
+def test_a_compiler_that_targets_this_very_cpu_builds_the_dtype_that_was_asked_for(unbuilt, monkeypatch):
+    monkeypatch.setattr(module, "_FLAGS", (*module._FLAGS, "-march=native"))
+    hidden, weight = torch.randn(9, 16), torch.randn(50, 16)
+    assert_near(CpuKernels(AVX2).linear(weight, None)(hidden), hidden @ weight.T)
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("no gcc", "gcc'"), ("old gcc", "-mnone"), ("no cache", "directory")])

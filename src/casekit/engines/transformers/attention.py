@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from casekit.engines.transformers.blocks import Block
-from casekit.engines.transformers.cpu_kernels import CpuKernels, cpu_kernels
+from casekit.engines.transformers.cpu_kernels import cpu_kernels
 
 # Up to this many earlier keys, a wider mask costs less than a second kernel and a merge.
 _MERGE_FROM = 384
@@ -37,7 +37,9 @@ class BlockMask:
 
     @cached_property
     def for_cpu_kernel(self) -> Tensor:
-        return CpuKernels.lay_out_mask(self.bias == 0)
+        kernels = cpu_kernels(self.bias)
+        assert kernels is not None
+        return kernels.lay_out_mask(self.bias == 0)
 
 
 def _as_bias(visible: Tensor, like: Tensor) -> Tensor:

@@ -1,20 +1,17 @@
-// Fused kernels for x86 CPUs. cpu_kernels.py compiles this file once for each dtype, and checks every argument.
+// Fused kernels for x86 CPUs. cpu_kernels.py compiles this file, and checks every argument. It defines BFLOAT16 and
+// LANES itself, as a compiler's own target may have more instructions than were asked for.
 #include <math.h>
 #include <omp.h>
 #include <stdint.h>
 #include <string.h>
 
-// A product's sums stay in registers: ROWS rows of VECTORS vectors.
-#ifdef __AVX512F__
-enum { LANES = 16, ROWS = 8 };
-#else
-enum { LANES = 8, ROWS = 4 };
-#endif
-// Attention takes TILE queries and CHUNK keys at a time, so that the scores never leave the cache.
-enum { VECTORS = 3, TILE = VECTORS * LANES, CHUNK = 64 };
+// A product's sums stay in registers: ROWS rows of VECTORS vectors, which make a tile of TILE columns.
+enum { ROWS = LANES / 2, VECTORS = 3, TILE = VECTORS * LANES };
+// Attention takes this many keys at a time, so that the scores never leave the cache.
+enum { CHUNK = 64 };
+const int lanes = LANES, tile_width = TILE, tile_rows = ROWS;
 // About how many rows share one reading of the weights, or of the keys and values.
 enum { BAND = 256 };
-const int tile_width = TILE, tile_rows = ROWS;
 #define LOG2_E 1.44269504f
 
 // What one lane multiplies at once: a float32, or two neighbouring bfloat16s.
@@ -26,7 +23,7 @@ static inline long least(long a, long b) { return a < b ? a : b; }
 static inline float as_float(uint32_t bits) { return (union { uint32_t bits; float value; }){.bits = bits}.value; }
 static inline uint32_t as_bits(float value) { return (union { uint32_t bits; float value; }){.value = value}.bits; }
 
-#ifdef __AVX512BF16__
+#if BFLOAT16
 #include <immintrin.h>
 typedef uint16_t Element;
 static inline float widen(Element value) { return as_float((uint32_t)value << 16); }
@@ -50,7 +47,7 @@ static inline float power_of_two(float x) {
     const float rounder = 0x1.8p23f + 127;  // Adding it leaves round(x) + 127 in the lowest bits.
     float rounded = x + rounder, rest = x - (rounded - rounder);
     // The Taylor series of 2^rest.
-    float series = PER_WORD == 2 ? 9.6181291e-3f : (1.5403530e-4f * rest + 1.3333558e-3f) * rest + 9.6181291e-3f;
+    float series = BFLOAT16 ? 9.6181291e-3f : (1.5403530e-4f * rest + 1.3333558e-3f) * rest + 9.6181291e-3f;
     series = (((series * rest + 5.5504109e-2f) * rest + 0.24022651f) * rest + 0.69314718f) * rest + 1;
     return x < -100 ? 0 : series * as_float(as_bits(rounded) << 23);
 }
@@ -115,12 +112,15 @@ static inline void multiply(float (*sums)[TILE], const float *kept, const Word *
 void linear(const Element *input, const Word *panels, const float *bias, Element *output, long rows, long inputs,
             long outputs) {
     // Bands are of equal size, as even a small one would read all the weights.
-    long depth = inputs / PER_WORD, bands = (rows + BAND / 2) / BAND ?: 1, band = (rows / bands / ROWS + 1) * ROWS;
+    long bands = rows < BAND ? 1 : (rows + BAND / 2) / BAND;
+    long band = (rows / bands / ROWS + 1) * ROWS;
+    long depth = inputs / PER_WORD;
 #pragma omp parallel for collapse(2) schedule(dynamic)
     for (long first = 0; first < rows; first += band)
         for (long column = 0; column < outputs; column += TILE)
             for (long next = first; next < first + band && next < rows; next += ROWS) {
                 _Alignas(64) float sums[ROWS][TILE];
+                // The last tile steps back to stay within the input, and stores only its new rows.
                 long start = least(next, rows - ROWS), count = least(TILE, outputs - column);
                 const Word(*panel)[TILE] = (const Word(*)[TILE])(panels + column * depth);
                 multiply(sums, 0, (const Word *)input + start * depth, depth, 1, panel, depth);
@@ -179,8 +179,13 @@ static inline void score(const Attention *a, const Tile *tile, const Word (*quer
 #pragma omp simd
             for (int lane = 0; lane < LANES; lane++) some[lane] = visible[lane] ? some[lane] : -INFINITY;
         }
-    if (count % PER_WORD)
+    if (count % PER_WORD)  // An odd last key is paired with one that has no weight.
         for (int q = 0; q < TILE; q++) scores[count][q] = -INFINITY;
+}
+
+// Two bfloat16s in a word. It is cheaper than `narrow`, as ties round up; a NaN is carried by the float32 total.
+static inline uint32_t pair(float first, float second) {
+    return (as_bits(first) + 0x8000) >> 16 | ((as_bits(second) + 0x8000) & 0xffff0000);
 }
 
 // One step of the online softmax. `kept` is the factor by which all earlier weights shrink.
@@ -200,13 +205,13 @@ static inline void weigh(Tile *tile, float scale, const float (*scores)[TILE], l
 #pragma omp simd
         for (int q = 0; q < TILE; q++) {
             float weight = power_of_two((scores[key][q] - largest[q]) * factor);
-            if (PER_WORD == 1) {
+            if (!BFLOAT16) {
                 total[q] += weight;
                 weights[key][q] = as_bits(weight);
             } else {
                 float next = power_of_two((scores[key + 1][q] - largest[q]) * factor);
                 total[q] += weight + next;
-                weights[key / 2][q] = (as_bits(weight) + 0x8000) >> 16 | ((as_bits(next) + 0x8000) & 0xffff0000);
+                weights[key / 2][q] = pair(weight, next);
             }
         }
     memcpy(tile->largest, largest, sizeof largest);
@@ -216,8 +221,8 @@ static inline void weigh(Tile *tile, float scale, const float (*scores)[TILE], l
 static inline void add_values(const Element *values, long count, long dim, const Word (*weights)[TILE],
                               const float *kept, float (*sums)[TILE]) {
     const Word *left = (const Word *)values;
-#ifdef __AVX512BF16__
-    // Here the sum runs over keys, so a word must hold the same column of two keys.
+#if BFLOAT16
+    // Here the sum runs over keys, so a word must hold the same column of two keys. An odd last key stands twice.
     Word paired[CHUNK / 2 * dim];
     for (long key = 0; key < count; key += 2) {
         const Element *even = values + key * dim, *odd = key + 1 < count ? even + dim : even;
@@ -255,7 +260,8 @@ static inline void store(const Attention *a, const Tile *tile, long first_vector
     }
 }
 
-// The tiles take turns at each chunk, as a long trace's keys come from main memory.
+// The tiles take turns at each chunk, as a long trace's keys come from main memory. They need about 2 kB of stack
+// for each of `dim`, where glibc gives a thread 2 MB or more.
 static void attend_tiles(const Attention *a, long kv_head, long first_tile, long tile_count) {
     long dim = a->dim;
     Tile tiles[tile_count];
