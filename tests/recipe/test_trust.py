@@ -25,6 +25,8 @@ def recipe(tmp_path):
         {"judge": {"trust_remote_code": 1}},
         {"arms": {"a": {}, "b": {"evaluate": {"frs": {"judge": {"trust_remote_code": True}}}}}},
         {"curate": {"grader": {"model": "m", "trust_remote_code": True}}},
+        {"curate": {"strategy": "s1", "s1": {"subject": "s", "solvers": [{"model": "m", "trust_remote_code": True}]}}},
+        {"judge": {"engine": "vllm", "engine_args": {"logits_processors": ["theirs:Processor"]}}},
         {"train": {"model": "m", "model_init_kwargs": {"trust_remote_code": True}}},
         {"train": {"model": "m", "model_init_kwargs": {"weights_only": False}}},
         {"judge": {"engine": "vllm", "engine_args": {"worker_cls": "theirs.Worker"}}},
@@ -69,3 +71,9 @@ def test_nested_aliases_are_refused_before_they_are_written_out(recipe, level):
         load_recipe(recipe("\n".join(lines)))
     with pytest.raises(CasekitError, match="100,000"):
         load_recipe(None, [f"curate.plugin_args={{{', '.join(lines)}}}"])
+
+
+def test_a_server_in_a_list_is_marked_too(recipe):
+    solver = {"model": "m", "engine": "openai", "base_url": "http://127.0.0.1:1/v1"}
+    file = recipe({"curate": {"strategy": "s1", "s1": {"subject": "s", "solvers": [solver]}}})
+    assert isinstance(load_recipe(file).arms["default"].curate.s1.solvers[0].base_url, FromRecipeFile)

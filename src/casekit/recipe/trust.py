@@ -16,25 +16,22 @@ _RUNS_CODE = {
 }
 
 
-def marked(section: Mapping[str, Any], allow_code: bool) -> dict[str, Any]:
+def marked(value: Any, allow_code: bool, key: str = "") -> Any:
     """Mark a file's servers, and the keys that would run code. An override then replaces the mark with the value."""
-
-    def value_of(key: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return marked(value, allow_code)
-        runs_code = key in _RUNS_CODE and SWITCHES.get(str(value).lower(), value) not in (_RUNS_CODE[key], None)
-        is_server = key == "base_url" and isinstance(value, str)
-        return FromRecipeFile(value) if is_server or (runs_code and not allow_code) else value
-
-    return {key: value_of(key, value) for key, value in section.items()}
+    if isinstance(value, Mapping):
+        return {name: marked(inner, allow_code, name) for name, inner in value.items()}
+    runs_code = key in _RUNS_CODE and SWITCHES.get(str(value).lower(), value) not in (_RUNS_CODE[key], None)
+    if (key == "base_url" and isinstance(value, str)) or (runs_code and not allow_code):
+        return FromRecipeFile(value)
+    return [marked(item, allow_code) for item in value] if isinstance(value, list) else value
 
 
-def refuse_code(section: Mapping[str, Any], prefix: str = "") -> None:
-    for key, value in section.items():
-        if isinstance(value, Mapping):
-            refuse_code(value, f"{prefix}{key}.")
-        elif key in _RUNS_CODE and isinstance(value, FromRecipeFile):
-            raise CasekitError(
-                f"The recipe sets {prefix}{key}, which runs code that is not casekit's. If you have read and trust "
-                "that code, add --allow-code to the command, or allow_code=True to casekit.run."
-            )
+def refuse_code(value: Any, key: str = "") -> None:
+    if isinstance(value, Mapping | list):
+        for name, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+            refuse_code(inner, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, FromRecipeFile) and key.rpartition(".")[2] in _RUNS_CODE:
+        raise CasekitError(
+            f"The recipe sets {key}, which runs code that is not casekit's. If you have read and trust "
+            "that code, add --allow-code to the command, or allow_code=True to casekit.run."
+        )
