@@ -27,7 +27,7 @@ def elsewhere(tmp_path, monkeypatch):
         ("curate --strategy --json", "write curate.strategy=VALUE"),
         ("curate --smoke", "It is a flag of `casekit run`."),
         ("curate --dry-run", "use `casekit plan`."),
-        ("curate --force=true", "`casekit curate --help` lists the flags."),
+        ("curate --force=true", "Write --force alone."),
         ("curate data.path traces.jsonl", "without spaces: data.path=traces.jsonl"),
         ("curate data.path = traces.jsonl", "without spaces: data.path=traces.jsonl"),
         ("curate data=traces.jsonl", "Did you mean data.path=traces.jsonl?"),

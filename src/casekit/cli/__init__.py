@@ -6,14 +6,13 @@ import os
 import signal
 import sys
 import threading
-from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, NoReturn
+from typing import Any
 
-from casekit.cli.mistakes import check_words, unknown_verb
+from casekit.cli.mistakes import checked_words, unknown_verb
 from casekit.cli.terminal import PrintableFormatter, printable
 from casekit.cli.verbs import ANY_DATA, FINISHED_RUN, SMOKE, VERBS, Verb, overview, verb_help
 from casekit.errors import CasekitError
@@ -41,17 +40,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _exit(2, f"error: {error}\nFinished work is kept. Fix this and run the same command again.")
 
 
-class _Parser(ArgumentParser):
-    def __init__(self, verb: Verb) -> None:
-        super().__init__(f"casekit {verb.name}", allow_abbrev=False, add_help=False)
-        self.add_argument("words", nargs="*")
-        for flag in (*verb.flags, "--json", "--allow-code"):
-            self.add_argument(flag, action="store_true")
-
-    def error(self, message: str) -> NoReturn:
-        raise CasekitError(f"{message}. `{self.prog} --help` lists the flags.")
-
-
 def _dispatch(words: list[str]) -> None:
     if len(words) > 1 and words[0] == "help":
         words = [words[1], "--help"]
@@ -66,26 +54,24 @@ def _dispatch(words: list[str]) -> None:
     elif {"-h", "--help", "--keys"} & set(words):
         print(verb_help(VERBS[words[0]], all_keys="--keys" in words))
     else:
-        verb = VERBS[words[0]]
-        given, unknown = _Parser(verb).parse_known_intermixed_args(words[1:])
-        check_words(verb, words[1:] if unknown else given.words)
-        _run(verb, vars(given))
+        _run(VERBS[words[0]], words[1:])
 
 
-def _run(verb: Verb, given: dict[str, Any]) -> None:
+def _run(verb: Verb, given: list[str]) -> None:
     from casekit.runs.workers import Workers
 
-    words, as_json, allow_code = (given.pop(name) for name in ("words", "json", "allow_code"))
+    words, flags = checked_words(verb, given), set(given)
+    own = {flag[2:].replace("-", "_"): True for flag in verb.flags if flag in flags and flag != "--smoke"}
     if not sys.stderr.isatty():
         # The libraries' own bars would fill a job's log.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     # Libraries print too, and standard output is for the result alone.
     with redirect_stdout(sys.stderr):
-        command = resolve_name(SMOKE if given.pop("smoke", False) else verb.command)
-        result = command(_argument(verb, words, allow_code), **{flag: True for flag in given if given[flag]})
+        command = resolve_name(SMOKE if "--smoke" in flags else verb.command)
+        result = command(_argument(verb, words, "--allow-code" in flags), **own)
     if not Workers.current().is_main:
         return
-    if as_json:
+    if "--json" in flags:
         print(json.dumps(result, default=str))
     else:
         from rich.console import Console

@@ -7,6 +7,8 @@ from pathlib import Path
 from casekit.cli.verbs import ANY_DATA, VERBS, Verb
 from casekit.errors import CasekitError
 
+_COMMON = ("--json", "--allow-code")
+
 
 def unknown_verb(word: str) -> CasekitError:
     from casekit.curation.settings import STRATEGIES
@@ -21,14 +23,13 @@ def unknown_verb(word: str) -> CasekitError:
     return CasekitError(f"There is no command {word!r}. {hint}")
 
 
-def check_words(verb: Verb, words: Sequence[str]) -> None:
-    """Refuse flags that the verb lacks, settings without their `=`, and data in the place of the recipe."""
+def checked_words(verb: Verb, words: Sequence[str]) -> list[str]:
+    """Return the words that are not flags. Refuse unknown flags, settings without `=`, and data given as the recipe."""
     for word, following in zip(words, [*words[1:], ""], strict=False):
-        if word.startswith("-") and word not in (*verb.flags, "--json", "--allow-code"):
+        if word.startswith("-") and word not in (*verb.flags, *_COMMON):
             raise CasekitError(f"`casekit {verb.name}` has no flag {word}. {_instead_of_flag(verb, word, following)}")
-    if not verb.reads or verb.takes == ANY_DATA:
-        return
-    for place, word in enumerate(words):
+    words = [word for word in words if not word.startswith("-")]
+    for place, word in enumerate(words if verb.reads and verb.takes != ANY_DATA else ()):
         if "=" in word:
             continue
         value = next(filter(None, (each.removeprefix("=") for each in words[place + 1 :])), "")
@@ -36,10 +37,13 @@ def check_words(verb: Verb, words: Sequence[str]) -> None:
             raise CasekitError(f"Write each setting as key=value, without spaces: {key}={shlex.quote(value)}")
         if "data" in verb.reads and _is_data_file(word):
             raise CasekitError(f"{word} looks like data, not a recipe. Pass it as data.path={shlex.quote(word)}")
+    return words
 
 
 def _instead_of_flag(verb: Verb, word: str, following: str) -> str:
     flag, _, value = word.partition("=")
+    if flag in (*verb.flags, *_COMMON):
+        return f"Write {flag} alone."
     if flag == "--dry-run" and "data" in verb.reads:
         return "To see what a recipe would do without doing it, use `casekit plan`."
     if owners := [f"`casekit {other.name}`" for other in VERBS.values() if flag in other.flags]:
