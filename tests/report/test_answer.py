@@ -139,3 +139,11 @@ def test_results_from_before_the_set_was_curated_again_are_not_its_results(tmp_p
     assert report.result["answer"] == "This run cannot say."
     assert "pruned (seeds 0, 1, 2) is out of date and is left out: the arm was curated again" in report.text
     assert "strategy prune out of date – 0 of 3 3 out of date" in report.text
+
+
+def test_the_control_of_another_sources_arm_has_no_say_and_a_rival_source_has(tmp_path):
+    run, others = experiment(tmp_path, 10, 20), sums(14)
+    run.curate("rival", others, "attempt", strategy="none").train("rival").evaluate("rival", 30)
+    assert run.report().result["answer"] == "The evidence is mixed."
+    run.curate("rival-pruned", others, "attempt").train("rival-pruned").evaluate("rival-pruned", 38)
+    assert run.report().result["answer"] == "Yes."

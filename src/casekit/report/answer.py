@@ -49,10 +49,15 @@ def answer(arms: Sequence[ArmResults], summary: Mapping[str, Any]) -> Answer:
     """
     by_name, comparisons, metrics = {arm.name: arm for arm in arms}, summary["comparisons"], summary["arms"]
 
+    def is_own_control(arm: ArmResults, of: ArmResults) -> bool:
+        """A control of another source counts, as s1K does for a selection, unless it is there for that source's arm."""
+        owners = (_source(each) for each in arms if _is_control(arm, of=each))
+        return _is_control(arm, of) and (_source(arm) == _source(of) or _source(arm) not in owners)
+
     def side(each: Comparison) -> int:
         """Return 1 for a curated arm against its control, -1 for the reverse, and 0 for any other pair."""
         ours, theirs = by_name[each["arm"]], by_name[each["against"]]
-        return _is_control(theirs, of=ours) - _is_control(ours, of=theirs)
+        return is_own_control(theirs, of=ours) - is_own_control(ours, of=theirs)
 
     def of_kind(kind: str, some: Iterable[Comparison]) -> list[Comparison]:
         return [each for each in some if side(each) and measure_of(each["measure"]).kind == kind]
@@ -152,6 +157,12 @@ def _is_control(arm: ArmResults, of: ArmResults) -> bool:
     rows, their_rows = (each.curation.summary.rows_out if each.curation else 0 for each in (arm, of))
     # To beat a smaller random draw shows only that more rows help.
     return RANK[arm.role] < RANK[of.role] and not (arm.role == "control" and rows < their_rows)
+
+
+def _source(arm: ArmResults) -> str | None:
+    if arm.curation:
+        return arm.curation.record.source.version
+    return next((record.dataset_fingerprint for record in arm.training.values()), None)
 
 
 def _what_is_missing(arms: Sequence[ArmResults], comparisons: Sequence[Comparison]) -> str:
