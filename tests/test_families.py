@@ -100,8 +100,10 @@ def test_a_family_gives_likelihoods_and_states_as_its_own_code_does(checkpoint, 
     with torch.inference_mode():
         own = engine.model(torch.tensor([tokens[:-1]]), output_hidden_states=True)
     expected = torch.nn.functional.cross_entropy(own.logits[0], torch.tensor(tokens[1:]), reduction="none")
-    assert engine.surprisals(tokens, [3, 30]) == pytest.approx(expected[[2, 29]].tolist(), abs=1e-4)
-    assert engine.token_statistics(tokens, 1).surprisals == pytest.approx(expected.numpy(), abs=1e-4)
+    assert engine.token_statistics(tokens, [3, 30]).surprisals == pytest.approx(expected[[2, 29]].tolist(), abs=1e-4)
+    assert engine.token_statistics(tokens, range(1, len(tokens))).surprisals == pytest.approx(
+        expected.numpy(), abs=1e-4
+    )
     [states] = engine.states([Span.whole(PromptTree(tokens[:30], [Branch(30, (), (tuple(tokens[30:-1]),))]))], [1])
     assert states.probes[0, 0, 0] == pytest.approx(own.hidden_states[1][0, -1].numpy(), abs=1e-3)
 

@@ -46,7 +46,7 @@ def main() -> None:
     rows = list(whole.usable(whole.indices))
     scorer = whole.judge.scorer
     everything = sum(scorer.tokens(scorer.prepare(row.trace.question, row.steps)) for row in rows)
-    scores = [whole.stored(row.ref) for row in rows]
+    scores = [whole.judge.stored(row.ref) for row in rows]
     weakest = [min((score or 0 for column in each.values() for score in column), default=0) for each in scores]
     size = max(1, round(len(rows) / 59))
 

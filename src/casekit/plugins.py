@@ -1,6 +1,5 @@
 """Scorers, strategies and filters from outside the package: Python objects, entry points, or functions in a file."""
 
-import re
 import sys
 from collections.abc import Callable
 from importlib.metadata import entry_points
@@ -11,12 +10,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ValidationInfo
 
 from casekit.errors import CasekitError
-from casekit.settings import Bound, Location
+from casekit.settings import Bound, Location, file_in
 
 Kind = Literal["scorers", "strategies", "filters"]
 Plugin = Callable[..., Any]
-
-_IN_FILE = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
 
 
 class _FromFile(Bound):
@@ -26,7 +23,7 @@ class _FromFile(Bound):
 
 
 def _load_file(name: str) -> Bound:
-    file, _, function = name.rpartition(":")
+    _, file, function = file_in(name)
     path = Path(file).expanduser()
     spec = spec_from_file_location(f"casekit_plugin_{path.stem}", path)
     if not (spec and spec.loader and path.is_file()):
@@ -43,7 +40,7 @@ def _bind(value: Any, info: ValidationInfo) -> Any:
         function = getattr(value, "func", value)
         return Bound(f"<{getattr(function, '__qualname__', type(function).__qualname__)}>", value)
     allowed = (info.context or {}).get("allow_code")
-    return _load_file(value) if allowed and type(value) is str and _IN_FILE.fullmatch(value) else value
+    return _load_file(value) if allowed and type(value) is str and file_in(value)[2] else value
 
 
 PluginName = Annotated[Location, BeforeValidator(_bind)]
@@ -56,7 +53,7 @@ def installed_plugins(kind: Kind) -> set[str]:
 
 def is_plugin(kind: Kind, name: str) -> bool:
     """Whether the name is a plugin's. No code is run to find out."""
-    return name.startswith("<") or bool(_IN_FILE.fullmatch(name)) or name in installed_plugins(kind)
+    return name.startswith("<") or bool(file_in(name)[2]) or name in installed_plugins(kind)
 
 
 def load_plugin(kind: Kind, name: str) -> Plugin:
@@ -65,7 +62,7 @@ def load_plugin(kind: Kind, name: str) -> Plugin:
         return name.value
     if name.startswith("<"):
         raise CasekitError(f"{name} was an object of a Python program. Pass it again from Python.")
-    if _IN_FILE.fullmatch(name):
+    if file_in(name)[2]:
         raise CasekitError(
             f"{name} is code, which casekit runs only if you allow it. If you have read and trust it, add "
             "--allow-code to the command, or allow_code=True to casekit.run."

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from glob import iglob
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -74,6 +75,16 @@ Location = Annotated[str, WrapValidator(_keep_bound), PlainSerializer(str, retur
 """A Hub id, a local path or a server's address."""
 
 LocalPath = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser())]
+
+
+def file_in(value: str) -> tuple[str, str, str]:
+    """Return the name, file and function of NAME=FILE or FILE.py:FUNCTION. Any other value is all file."""
+    if in_file := re.fullmatch(r"(.+\.py):(\w+)", value):
+        return "", in_file[1], in_file[2]
+    named = re.fullmatch(r"([\w.-]+)=(.+)", value)
+    # A partitioned dataset has folders such as split=train.
+    is_named = named and not (Path(value).exists() or next(iglob(value, recursive=True), None))  # noqa: PTH207
+    return (named[1], named[2], "") if named and is_named else ("", value, "")
 
 
 def as_list(value: Any) -> Any:

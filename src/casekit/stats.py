@@ -32,11 +32,11 @@ def resample_questions(questions: Sequence[Hashable], draws: int, seed: int = 0)
 
 
 def bootstrap_metrics(
-    metrics: Callable[[Rows], Mapping[str, float | None]], questions: Sequence[Hashable], draws: int = 1000
+    metrics: Callable[[Rows], Mapping[str, float | None]], questions: Sequence[Hashable]
 ) -> dict[str, Any]:
     """Compute named metrics of some rows, with percentile `intervals`. `questions` has each row's."""
     values = metrics(np.arange(len(questions), dtype=np.intp))
-    drawn = [metrics(rows) for rows in resample_questions(questions, draws)] if len(set(questions)) > 1 else []
+    drawn = [metrics(rows) for rows in resample_questions(questions, 1000)] if len(set(questions)) > 1 else []
     intervals = {
         name: np.percentile(defined, [2.5, 97.5]).tolist()
         for name in values
@@ -102,10 +102,8 @@ def difference(observations: Observations) -> Estimate:
     means = np.array(list(question_means(observations).values()))
     if len(means) < 2:
         return Estimate(float(means[0]), -1.0, 1.0) if len(means) else Estimate(None)
-    # Agresti and Min's half an observation at each extreme: questions that all agree do not prove that all do.
-    value, size = float(means.mean()), len(means) + 1
-    half = _critical(len(means)) * float(np.sqrt(((means - value) @ (means - value) + 1) / size / len(means)))
-    return Estimate(value, max(-1.0, value - half), min(1.0, value + half))
+    found = paired_difference(means[None], np.zeros((1, len(means))), fractions=True)
+    return Estimate(found.value, found.low, found.high)
 
 
 def length(observations: Observations) -> Estimate:

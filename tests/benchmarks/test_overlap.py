@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from casekit.benchmarks.catalog import load_benchmarks
+from casekit.benchmarks.gated import GatedText
 from casekit.benchmarks.overlap import Copies, SharedWords
 from casekit.benchmarks.questions import Question
 
@@ -90,3 +91,26 @@ def test_s1ks_copies_of_math500(real_data):
     # 498 is the contest's wording of a problem whose last sentence MATH-500 changed.
     assert copies == {81, 124, 181, 498}
     assert len(eight_words) >= 75
+
+
+@pytest.mark.parametrize("rule", [Copies, SharedWords])
+@pytest.mark.parametrize("form", ["{}. {}", "({}) {}", "{}) {}"])
+def test_a_question_that_lists_its_own_options_is_matched_by_its_stem(rule, form):
+    asked = "A train leaves the depot at noon and stops at every third station. How many stops does it make in all?"
+    options = "".join(f"\n{form.format(letter, number)}" for number, letter in enumerate("ABCD", 1))
+    finder = rule([Question.of(asked + options, "B")])
+    assert finder.find(asked) and finder.find(asked + options)
+    assert not finder.find("How many moons has Mars?" + options)
+
+
+def test_a_gated_question_is_known_in_another_typesetting(tmp_path):
+    (tmp_path / "gpqa.jsonl").write_text(json.dumps({"question": URN, "answer": "1"}))
+    gated = GatedText(tmp_path, [str(tmp_path / "gpqa.jsonl")])
+    assert gated.covers({"id": "1", "question": URN.replace("\\frac", "\\dfrac").replace("Find", "What is")})
+    assert not gated.covers({"id": "2", "question": SHORT})
+
+
+def test_a_file_whose_rows_name_gpqa_is_gated(tmp_path):
+    for source in ("GPQA", "mine"):
+        (tmp_path / "b.jsonl").write_text(json.dumps({"question": URN, "answer": "1", "source": source}))
+        assert load_benchmarks([str(tmp_path / "b.jsonl")])[0].gated == (source == "GPQA")

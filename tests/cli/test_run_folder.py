@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from casekit.pipeline.stored_recipe import recipe_of_run
-from casekit.runs.folder import Trial
+from casekit.runs.folder import Trial, claim
+from casekit.runs.set_aside import set_aside
 from tests.cli.commanding import TRACES, commands, refusal
 
 DATA = [f"data.path={TRACES}", "data.limit=6"]
@@ -74,3 +75,12 @@ def test_only_the_main_process_reports_and_pushes(casekit, monkeypatch):
     casekit("curate", *DRAW)
     monkeypatch.setenv("RANK", "1")
     assert (casekit("report"), casekit("push", "--dry-run"), Path("out/report.html").exists()) == ("", "", False)
+
+
+def test_clean_lists_and_deletes_a_fitted_judge_that_was_replaced(tmp_path, capsys):
+    claim(tmp_path, ("judge",))
+    for name in ("judge", "set-aside/mine"):
+        (tmp_path / name).mkdir(parents=True)
+    set_aside(tmp_path, "judge", ["judge"])
+    [entry] = commands(capsys)("clean", tmp_path, "--delete", "--json")["entries"]
+    assert entry["what"] == "judge" and [each.name for each in tmp_path.glob("set-aside/*")] == ["mine"]

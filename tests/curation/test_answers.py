@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from casekit.curation.answers import Answered, check_answers
+from casekit import read_traces
+from casekit.curation.answers import Answered, check_answers, check_by_rule
+from casekit.data.trace import Trace
 
 
 def outcome(answer, gold, question="Find it."):
@@ -64,3 +66,23 @@ def test_right_rows_of_s1s_pool_are_not_called_wrong(real_data):
     rows = [json.loads(line) for line in (real_data / "traces/s1_pool_sample.jsonl").read_text().splitlines()]
     cases = [(at, Answered(rows[at]["question"], rows[at]["attempt"], rows[at]["solution"])) for at in (17, 33, 42)]
     assert {check.outcome for _, check in check_answers(cases, None)} == {"ungradable"}
+
+
+@pytest.mark.parametrize(
+    ("trace", "outcome"),
+    [
+        (Trace("", "Capital of Italy?\nA) Oslo\nB) Rome", "", "The answer is Rome.", "B"), "right"),
+        (Trace("", "Capital of Italy?\nA) Oslo\nB) Rome", "", "The answer is Oslo.", "B"), "wrong"),
+        (Trace("", "What is 2 + 2?", "", "We have 2+2 = 4", "4", finish_reason="length"), "ungradable"),
+    ],
+)
+def test_options_and_a_cut_count_as_in_evaluation(trace, outcome):
+    assert check_by_rule(Answered.of(trace)).outcome == outcome
+
+
+def test_a_conversation_is_graded_on_all_that_the_user_asked():
+    texts = ["Hi", "Hello", "What is 2 + 2?", "4"]
+    [trace] = read_traces(
+        [{"messages": [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]}]
+    )
+    assert "What is 2 + 2?" in Answered.of(trace).question

@@ -7,7 +7,7 @@ import pytest
 import casekit
 from casekit.curation.calibration import Observation, calibrate, fit_threshold, separating_threshold
 from casekit.curation.settings import CurateSettings
-from casekit.judge.pool import score_many
+from casekit.judge.sharing import score_many
 from casekit.judge.validation.metrics import best_threshold
 from casekit.runs.executors import Executor
 from tests.cli.commanding import commands
@@ -122,7 +122,8 @@ def test_agreement_sets_auto_without_the_labels_under_test(tmp_path, capsys, tin
     result = commands(capsys)(
         "agreement", *words, f"judge.model={tiny_model()}", "judge.aspects=relevance", "curate.threshold=auto", "--json"
     )
-    assert f"is {result['aspects']['relevance']['threshold']:.4g}, from injected faults" in caplog.text
+    # As in curation, no step fails an aspect on which the judge is at chance, as this random one is.
+    assert "from injected faults" in caplog.text and result["aspects"]["relevance"]["threshold"] == 0
 
 
 def test_check_tests_a_chat_model_at_the_threshold_that_curation_chooses(tmp_path, capsys, tiny_model, caplog):

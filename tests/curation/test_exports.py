@@ -82,3 +82,11 @@ def test_an_export_never_outlives_its_dataset_and_a_lost_one_is_made_again(curat
 def test_an_export_that_would_mislead_is_refused(curated, strategy, form, message):
     with pytest.raises(CasekitError, match=message):
         curated(ROWS, strategy=strategy, export=form)
+
+
+@pytest.mark.parametrize("strategy", ["prune", "mask"])
+def test_stepwise_labels_fail_the_steps_that_a_token_fraction_removes(curated, strategy):
+    rows = [{"question": "Sum?", "attempt": "Add [0.9 0.9].\n\nCats [0.7 0.9].\n\nSo 4 [0.9 0.9]."}]
+    done = curated(rows, strategy=strategy, token_fraction=0.2, export="stepwise")
+    assert [each["step"] for each in done.decisions] == [1]
+    assert lines(done, "stepwise.jsonl")[0]["labels"] == [True, False, True]

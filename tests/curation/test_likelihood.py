@@ -71,7 +71,7 @@ def test_the_logits_in_memory_do_not_grow_with_the_text(tiny_model):
             return result
 
     with Watch():
-        assert len(engine.token_statistics([5] * 1200, 1).ranks) == 1199
+        assert len(engine.token_statistics([5] * 1200, range(1, 1200)).ranks) == 1199
     assert max(rows) == 512
 
 

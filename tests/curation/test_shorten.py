@@ -7,7 +7,7 @@ import torch
 
 import casekit
 from casekit.curation.budget import TOO_LONG
-from casekit.curation.strategies.surprisal import first_token_surprisals
+from casekit.curation.strategies.surprisal import first_token_surprisals, surprisals
 from casekit.data.scored import ScoredTrace
 from casekit.data.trace import Trace
 from casekit.engines.base import Backend
@@ -200,8 +200,8 @@ def test_surprisal_reads_a_long_text_in_windows(tiny_model):
     model = str(tiny_model("qwen3"))
     short, whole = (open_engine(model, EngineSettings(dtype="float32", context=size)) for size in (16, 64))
     tokens = list(range(10, 60))
-    found = short.surprisals(tokens, [3, 16, 40])
-    assert found == pytest.approx([*whole.surprisals(tokens, [3, 16]), *whole.surprisals(tokens[32:], [8])], abs=1e-4)
+    found = surprisals(short, tokens, [3, 16, 40])
+    assert found == pytest.approx([*surprisals(whole, tokens, [3, 16]), *surprisals(whole, tokens[32:], [8])], abs=1e-4)
 
 
 def scored(*steps):

@@ -1,3 +1,4 @@
+import json
 import pickle
 from collections import Counter
 from datetime import date
@@ -10,6 +11,7 @@ import casekit
 from casekit.cli import main
 from casekit.data.mixture import PoolSettings, open_traces
 from casekit.data.trace import BadRow
+from casekit.defects import checks
 from casekit.errors import CasekitError
 from casekit.pipeline.publishing import push
 from casekit.recipe.loading import load_recipe
@@ -100,3 +102,11 @@ def test_the_best_response_is_chosen_across_sources_and_each_is_credited(sources
     assert casekit.load_run(out).datasets["default"]["attempt"][:] == ["Changed."]
     with pytest.raises(CasekitError, match="its own source"):
         casekit.run(out / "recipe.yaml", {"data.sources.again.path": out / "arms/default/dataset"})
+
+
+def test_a_source_of_thinking_alone_is_not_cut_off_beside_one_with_write_ups(tmp_path):
+    parts = {"thinking": {"thinking": "We add."}, "whole": {"response": "<think>We add.</think>4"}}
+    for name, row in parts.items():
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps({"question": "2 + 2?", **row}))
+    mixed = open_traces(PoolSettings.parse({"sources": {name: {"path": f"{tmp_path}/{name}.jsonl"} for name in parts}}))
+    assert list(map(checks.cut_off, mixed)) == [None, None]

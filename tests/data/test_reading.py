@@ -10,6 +10,7 @@ import casekit
 from casekit import CasekitError, read_traces
 from casekit.data.cells import MAX_CHARACTERS
 from casekit.data.fields import MAX_STEPS
+from casekit.data.memory import as_location
 from casekit.data.reading import TraceSource
 from casekit.data.settings import DataSettings
 from casekit.data.steps import steps_of
@@ -251,3 +252,9 @@ def test_real_files(real_data, name, rows, with_thinking, unfinished):
     assert len({trace.id for trace in traces}) == rows
     assert sum(bool(trace.thinking) for trace in traces) == with_thinking
     assert sum(not trace.attempt for trace in traces) == unfinished
+
+
+def test_a_source_that_is_told_how_to_read_has_another_version_than_one_that_guesses():
+    rows = [{"question": f"{n}?", "response": "Hm.</think>4" if n else "4", "finish_reason": "stop"} for n in range(10)]
+    guessed, told = (TraceSource(DataSettings(path=as_location(rows), starts_in_thinking=it)) for it in (None, True))
+    assert list(guessed) != list(told) and guessed.version != told.version

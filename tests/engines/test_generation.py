@@ -114,8 +114,7 @@ def test_a_response_that_does_not_fit_alone_is_one_error(tiny_model):
 
 
 WHOLE_TEXTS = {
-    "surprisals": lambda engine: engine.surprisals([5, 6, 7, 8], [2, 3]),
-    "statistics": lambda engine: engine.token_statistics([5, 6, 7, 8], 2),
+    "statistics": lambda engine: engine.token_statistics([5, 6, 7, 8], [2, 3]),
     "rewards": lambda engine: engine.step_log_odds([5, 6, 7, 8], [3]),
 }
 

@@ -243,10 +243,10 @@ def test_a_server_that_stays_down_stops_the_run_and_its_verdicts_are_kept(server
     server.answer = lambda body: sound(body) if len(server.bodies) <= 4 else Raw(503)
     traces = [(f"Q{number}?", STEPS) for number in range(50)]
     with pytest.raises(CasekitError, match="Run again when it is back"):
-        judge(concurrency=1, timeout=1).score_many(traces)
+        (same := judge(concurrency=1, timeout=1)).score_many(traces)
     assert len({asked(body) for body in server.bodies}) < 8
     server.answer, server.bodies = sound, []
-    judge().score_many(traces)
+    same.score_many(traces)
     assert len(server.bodies) == 150 - 4
 
 

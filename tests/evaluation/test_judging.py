@@ -36,7 +36,7 @@ def test_workers_get_no_response_whose_scores_are_stored(tmp_path):
     judge_steps([sample(old)], scripted_judge(tmp_path), "both", LOCAL)
     samples, workers = [sample(old), sample(new)], Workers()
     judge_steps(samples, scripted_judge(tmp_path), "both", workers)
-    assert workers.sent == [("Why?", new)]
+    assert [(each.question, each.steps) for each in workers.sent] == [("Why?", new)]
     assert [each.passing_steps["relevance"] for each in samples] == [1, 0]
 
 

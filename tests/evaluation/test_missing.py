@@ -128,4 +128,4 @@ def test_an_arm_that_is_mostly_unfinished_or_unrated_is_not_ranked(arm, script):
 def test_a_files_finish_reason_says_which_responses_reached_the_token_limit(run, tmp_path):
     rows = [{"question": "Q", "answer": 1, "response": "<think>Hm", "finish_reason": r} for r in ("length", "stop")]
     found = run(outputs=write_jsonl(tmp_path / "made.jsonl", rows))
-    assert [found[key] for key in ("truncated", "at_token_limit", "thinking_unclosed")] == [1, 1, 0]
+    assert [found[key] for key in ("truncated", "at_token_limit", "thinking_unclosed")] == [2, 1, 1]

@@ -219,7 +219,7 @@ def test_an_answer_forced_inside_the_thinking_is_graded_if_the_response_ended(ru
     forced = "<think>One and one.\nFinal Answer: It is \\boxed{2}."
     rows = [{"response": forced, "finish_reason": end} for end in ("stop", "length")]
     metrics = run(outputs=outputs(*rows, {"response": "<think>I give up.", "finish_reason": "stop"}))
-    assert metrics["outcomes"] == {"right": 1, "wrong": 0, "cut_off": 1, "unparseable": 1}
+    assert metrics["outcomes"] == {"right": 1, "wrong": 0, "cut_off": 2, "unparseable": 0}
 
 
 def test_plain_solutions_beside_thinking_that_the_prompt_opened_are_not_counted_as_cut_off(run, outputs):
@@ -266,3 +266,8 @@ def test_math_verify_grades_the_whole_response_and_differences_are_counted(setti
     ]
     assert summarise([trial])["arms"]["default"]["benchmarks"]["made"]["graders_differ"] == 2
     assert not is_evaluated(settings_with(outputs=file), None, trial)
+
+
+def test_responses_whose_rows_name_gpqa_are_gated(settings_with, trial, outputs):
+    settings = settings_with(outputs=outputs({"response": "2", "source": "gpqa"}))
+    assert len(evaluate(settings, None, trial).gated) == 1

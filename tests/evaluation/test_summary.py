@@ -106,3 +106,13 @@ def test_the_curating_judge_is_known_from_the_run_folder(evaluated, made_by, tmp
     [note] = summary["notes"]
     assert "case" in note and "evaluate.frs.judge.model" in note
     assert tables(summary)[-1] == f"Note: {note}"
+
+
+def test_an_arm_that_another_judge_rated_is_not_ranked(evaluated, script):
+    script("other", lambda prompt: "Faithfulness: 5 Coherence: 5 Utility: 5 Factuality: 5")
+    raters = {"a": "rater", "b": "rater", "c": "other"}
+    summary = summarise(
+        [evaluated(arm, 20, ratings=(3, 3), frs={"judge": {"model": by}}) for arm, by in raters.items()]
+    )
+    assert list(summary["rankings"]["overall"]["arms"]) == ["a", "b"]
+    assert any(note.startswith("c is not ranked") for note in summary["notes"])

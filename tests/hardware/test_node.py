@@ -234,3 +234,9 @@ def test_a_smoke_run_takes_every_stage_on_the_longest_rows_and_keeps_nothing(one
     assert {weights for weights, _, _ in one_arm.generated} == set(one_arm.trained)
     assert list(one_arm.out.iterdir()) == [] and not (one_arm.folder / "kept").exists()
     assert "The whole run would take about" in "".join(map(str, casekit.cli.tables.run(json.loads(json.dumps(result)))))
+
+
+def test_a_smoke_run_leaves_unread_the_columns_that_the_recipe_does(one_arm):
+    one_arm.write("traces.jsonl", [row | {"label": False, "history": "Written in 1990."} for row in traces()])
+    unread = ["data.columns.label=null", "data.columns.history=null", "train=null", "evaluate=null"]
+    assert [each["stage"] for each in one_arm("run", "--smoke", *unread)["stages"]] == ["curate"]

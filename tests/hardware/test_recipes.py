@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from casekit.hardware import shape
+from casekit.engines.checkpoint import Checkpoint
 from casekit.hardware.machine import Machine
 from casekit.pipeline.fit import fit
 from casekit.pipeline.runner import Runner
@@ -35,13 +35,12 @@ def stand_ins(tmp_path_factory):
     return folder
 
 
-empty_model = cache(shape.empty_model)
+empty_model = cache(Checkpoint.empty_model)
 
 
 @pytest.fixture(autouse=True)
 def among_them(stand_ins, monkeypatch):
     monkeypatch.chdir(stand_ins)
-    monkeypatch.setattr("casekit.pipeline.needs.empty_model", empty_model)
     monkeypatch.setattr("casekit.engines.vllm.engine.require_vllm", lambda: None)
 
 
@@ -56,7 +55,7 @@ def estimate(name, machine, *more):
 @pytest.mark.parametrize("name", [name for name in shipped_names() if "quickstart" not in name])
 def test_a_recipe_fits_the_hardware_that_it_states(name, monkeypatch):
     if "lora" not in name:
-        monkeypatch.setattr("casekit.training.check.empty_model", empty_model)
+        monkeypatch.setattr(Checkpoint, "empty_model", empty_model)
     gpus, host, disk = (text.replace(",", "") for text in STATED.search((ROOT / name).read_text()).groups())
     machine = Machine.model_validate(gpus).model_copy(update={"host_gib": int(host), "disk_gib": int(disk)})
     assert machine.gpus <= 8

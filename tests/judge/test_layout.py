@@ -11,7 +11,7 @@ from casekit.errors import CasekitError
 from casekit.judge import prompts
 from casekit.judge.aspects import ASPECTS
 from casekit.judge.layout import Planner, window_starts
-from tests.support.tiny import CHATML, CORPUS, SMOL, tiny_tokenizer
+from tests.support.tiny import CHATML, CORPUS, SMOL, longest_prompt, tiny_tokenizer
 
 THREE = list(ASPECTS.values())
 TRIMMING = CHATML.replace("m['content']", "m['content'] | trim")
@@ -67,7 +67,7 @@ def test_a_tree_holds_the_tokens_of_the_separate_prompts(planner, question, step
     for first, span in layout.spans(0, len(steps)):
         for step, branch in enumerate(span.branches, first):
             assert span.tree.prompts(branch) == planner.prompts(question, steps[: step + 1], layout.starts[step])
-            assert branch.longest_prompt < planner.context
+            assert longest_prompt(branch) < planner.context
             covered.append(step)
     assert covered == [step for step, start in enumerate(layout.starts) if start is not None]
 

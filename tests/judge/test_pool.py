@@ -1,7 +1,11 @@
 import logging
+import time
 
 import pytest
 
+from casekit.data.scored import ScoredTrace, StepScores
+from casekit.judge.store import ScoreStore
+from casekit.runs.cache import written_after
 from tests.support.scripted import scripted_pool
 
 
@@ -20,3 +24,14 @@ def test_a_long_run_warns_after_a_random_sample(tmp_path, caplog, monkeypatch, s
     assert max(judged_by_then[0]) > 150
     assert statistics.traces == 200
     assert "coherence" not in caplog.text
+
+
+def test_a_trace_stays_gated_when_it_is_stored_again_without_the_label(tmp_path):
+    trace = ScoredTrace.from_steps("Why?", ["So."], "a", StepScores(["relevance"], 1))
+    for gated in (True, False):
+        token = written_after.set(time.time_ns())
+        store = ScoreStore(tmp_path, ["relevance"], {})
+        written_after.reset(token)
+        store.put(store.claim(trace, gated))
+        store.flush()
+    assert ScoreStore.open(tmp_path).fetch([trace.key])[trace.key].trace.columns == {"gated": True}

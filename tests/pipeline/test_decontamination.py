@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.pipeline.experiment import traces
+from tests.pipeline.experiment import Refused, traces
 from tests.support.stages import in_accuracy
 
 QUESTIONS = [
@@ -64,3 +64,35 @@ def test_a_limit_on_the_questions_does_not_make_their_stock_phrase_a_copy(fresh)
     result = fresh("run", "evaluate.limit=2")
     assert trained_rows(result) == {"plain": 5, "pruned": 5}
     assert [each["questions"] for each in in_accuracy(result["evaluate"])] == [2]
+
+
+def test_an_uncurated_arm_loses_the_rows_that_the_strategy_none_loses(leaky):
+    rows = [
+        *traces(),
+        traces(5)[4] | {"finish_reason": "length"},
+        traces(1)[0] | {"question": QUESTIONS[0]["question"]},
+    ]
+    leaky.write("traces.jsonl", rows)
+    leaky.recipe["arms"] = {"bare": {}, "none": {"curate": {"strategy": "none"}}}
+    result = leaky("run")
+    assert (trained_rows(result), len(leaky.trained)) == ({"bare": 4, "none": 4}, 1)
+    assert "curate.decontaminate=false" in " ".join(result["train"]["arms"]["bare"]["seeds"]["0"]["notes"])
+
+
+def test_many_cut_off_rows_stop_an_uncurated_training(fresh):
+    fresh.write("traces.jsonl", [row | {"finish_reason": "length" if n else "stop"} for n, row in enumerate(traces())])
+    fresh.recipe["arms"] = {"bare": {}}
+    with pytest.raises(Refused, match=r"(?s)3 of 4 rows.*data\.max_unusable_fraction.*curate\.strategy=none"):
+        fresh("plan")
+    check = fresh("plan", "data.max_unusable_fraction=1")["arms"]["bare"]["train"]
+    assert (check["rows"], check["unusable_rows"]) == (1, 3)
+
+
+@pytest.mark.parametrize(("rule", "copies"), [("copies", 0), ("s1", 1)])
+def test_inspecting_finds_the_copies_that_curation_removes(fresh, rule, copies):
+    asked = "A farmer from Ayr sells 3 crates of pears. Then he walks home by the river, and wonders how far it is."
+    fresh.write("questions.jsonl", QUESTIONS)
+    fresh.write("traces.jsonl", [*traces(), traces(1)[0] | {"question": asked}])
+    [source] = fresh("inspect", f"curate.decontaminate.rule={rule}")["sources"].values()
+    assert sum((source["benchmarks"] or {}).values()) == copies
+    assert fresh("curate", "arm=plain", f"curate.decontaminate.rule={rule}")["arms"]["plain"]["rows_out"] == 5 - copies

@@ -174,3 +174,9 @@ def test_an_edit_during_a_run_outdates_the_arms_that_had_read_the_file(fresh):
     with patch.object(Curation, "run", run_and_edit):
         fresh("curate")
     assert len(stale(fresh("report"))) == 2
+
+
+def test_a_key_that_cannot_change_the_model_is_no_confound(fresh):
+    fresh.recipe["arms"]["pruned"]["train"] = {"logging_steps": 1, "per_device_train_batch_size": 2, "save_steps": 9}
+    [comparison] = in_accuracy(fresh("run")["evaluate"])
+    assert "train." not in " ".join(comparison["warnings"])

@@ -1,12 +1,14 @@
 import shutil
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 
 from casekit import CasekitError
+from casekit.pipeline import migration
 from casekit.report.pools import scored_pool
-from casekit.runs.files import read_table, write_table
+from casekit.runs.files import read_json, read_table, write_table
 from tests.report.runs import Run, sums
 from tests.support.scripted import scripted_judge, scripted_pool, write_rows
 
@@ -71,8 +73,8 @@ def test_rows_that_a_filter_dropped_have_their_text_and_their_own_stage(run):
     rows.append({"id": "cut", "question": "cut", "thinking": "One.\n\nTw", "attempt": "", "answer": "2"})
     report = run.curate("arm", rows, strategy="none", answers="right").report()
     assert (
-        "it was cut off in its thinking −1 Rows not cut off 3 there is no gold answer −1 Rows whose answer can be "
-        "graded 2 its final answer is wrong −1 Rows with the right answer 1"
+        "it was cut off in its thinking −1 Rows not cut off 3 its final answer is wrong −1 "
+        "ungradable: there is no gold answer −1 Rows with the right answer 1"
     ) in report.text
     shown = report.rows("arm")
     for row in rows:
@@ -237,11 +239,6 @@ def test_a_run_that_was_only_scored_withholds_the_rows_that_name_a_gated_benchma
     assert [name for name, row in report.rows("scored by scripted").items() if row.get("withheld")] == ["copy"]
 
 
-def test_a_set_without_a_sample_of_dropped_rows_takes_their_text_from_the_store(run):
-    (run.curate("arm", ROWS, strategy="select").out / "arms/arm/dropped-sample.parquet").unlink()
-    assert run.report().rows("arm")["sum-3"]["steps"][1]["action"] == "drop_row"
-
-
 def test_an_empty_folder_is_an_error_and_stays_empty(run):
     with pytest.raises(CasekitError, match=r"holds no scores.*casekit run"):
         run.report()
@@ -260,3 +257,22 @@ def test_the_report_does_not_import_torch():
     subprocess.run(
         [sys.executable, "-c", "import sys, casekit.report.page; sys.exit('torch' in sys.modules)"], check=True
     )
+
+
+@pytest.mark.parametrize("part", ["both", "thinking"])
+def test_a_first_release_folder_gets_its_dropped_rows_text_from_the_store(run, part):
+    run.curate("arm", ROWS, part, strategy="select")
+    expected, folder = run.report().rows("arm")["sum-3"]["steps"], run.out / "arms/arm"
+    (folder / "dropped-sample.parquet").unlink()
+    with patch("casekit.pipeline.migration.claimed", lambda _: ["recipe.yaml"]):
+        migration._add_dropped_sample(folder, read_json(folder / "curation.json"))
+    found = run.report().rows("arm")["sum-3"]["steps"]
+    # The store holds only the part that was judged.
+    assert [s["text"] for s in found] == [s["text"] for s in (expected if part == "both" else expected[:-1])]
+    assert "drop_row" in [step.get("action") for step in found]
+
+
+def test_the_page_holds_no_address_of_a_server_nor_a_local_folder(run):
+    grader = {"model": "m", "engine": "openai", "base_url": "http://127.0.0.1:1/hidden"}
+    html = run.curate("arm", ROWS, strategy="none", grader=grader).report().html
+    assert "127.0.0.1" not in html and str(run.out.parent) not in html

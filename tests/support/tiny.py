@@ -105,3 +105,8 @@ def save_tiny_model(folder, architecture="llama", tokenizer=None, seed=0, wrappe
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def longest_prompt(branch):
+    """The tokens of the longest of the separate prompts that a tree's branch stands for."""
+    return branch.at + len(branch.stem) + max(map(len, branch.leaves))

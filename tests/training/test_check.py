@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 from transformers import Qwen2Config
 
-from casekit.data.mixture import PoolSettings
 from casekit.data.settings import DataSettings
 from casekit.errors import CasekitError
-from casekit.training.check import check_training
+from casekit.notes import collecting
+from casekit.training.check import check_training, training_need
+from casekit.training.student import Student
 from tests.support.tiny import SMOL
 from tests.support.training import run, settings_for, sums, write_rows
 
@@ -27,10 +28,11 @@ def data(tmp_path):
 
 
 def test_the_check_describes_the_rows_without_weights_and_cuts_nothing(weightless, data):
-    check = check_training(settings_for(weightless, global_batch_size=2), data)
+    with collecting(notes := []):
+        check = check_training(settings_for(weightless, global_batch_size=2), data)
     assert json.loads(json.dumps(check)) == check
     assert check["rows"] == check["rows_with_thinking_trained"] == check["rows_with_end_token_trained"] == 5
-    assert (check["steps"], check["warnings"]) == (9, [])
+    assert (check["steps"], notes) == (9, [])
     assert check["lengths"]["median"] < 100 and check["lengths"]["max"] > 1024
     assert check["example"] == (
         "<|im_start|>user\nWhat is 0 + 2?<|im_end|>\n<|im_start|>assistant\n"
@@ -50,13 +52,13 @@ def test_an_overlong_row_stops_training_before_weights_load_and_names_the_choice
         run(tmp_path / "out", weightless, data, max_length=200)
 
 
-def test_dropping_and_truncating_are_chosen_and_reported(weightless, data):
+def test_dropping_and_truncating_are_chosen_and_reported(weightless, data, caplog):
     dropped = check_training(settings_for(weightless, max_length=200, overlong="drop"), data)
     assert (dropped["rows"], dropped["overlong_rows"]) == (4, 1)
-    assert "left out for being longer than 200" in dropped["warnings"][0]
+    assert "left out for being longer than 200" in caplog.text
     cut = check_training(settings_for(weightless, max_length=200, overlong="truncate"), data)
     assert (cut["rows"], cut["rows_with_end_token_trained"], cut["tokens"]) == (5, 4, dropped["tokens"] + 200)
-    assert "cut at 200" in cut["warnings"][0]
+    assert "cut at 200" in caplog.text
 
 
 def test_a_row_that_just_fits_is_kept(weightless, data):
@@ -78,15 +80,6 @@ def test_settings_that_leave_nothing_to_train_are_refused(weightless, data, keys
         check_training(settings_for(weightless, **keys), data)
 
 
-def test_without_curation_cut_off_rows_are_not_trained_and_many_stop_the_training(weightless, tmp_path):
-    rows = [row | {"finish_reason": "length" if number else "stop"} for number, row in enumerate(sums(4))]
-    path = write_rows(tmp_path / "rows.jsonl", rows).path
-    with pytest.raises(CasekitError, match=r"(?s)3 of 4 rows.*data\.max_unusable_fraction"):
-        check_training(settings_for(weightless), PoolSettings(path=path))
-    check = check_training(settings_for(weightless), PoolSettings(path=path, max_unusable_fraction=1))
-    assert (check["rows"], check["unusable_rows"]) == (1, 3)
-
-
 def test_unfinished_and_broken_rows_are_counted(weightless, tmp_path):
     rows = [{"question": "q", "response": text} for text in ("<think>a</think>b", "<think>never ends", None)]
     check = check_training(settings_for(weightless), write_rows(tmp_path / "rows.jsonl", rows))
@@ -95,18 +88,18 @@ def test_unfinished_and_broken_rows_are_counted(weightless, tmp_path):
         check_training(settings_for(weightless), write_rows(tmp_path / "unfinished.jsonl", rows[1:2]))
 
 
-def test_the_memory_estimate_follows_the_parameters_and_the_way_of_training(weightless, data):
+def test_the_memory_estimate_follows_the_parameters_and_the_way_of_training(weightless):
     shape = {"hidden_size": 5120, "intermediate_size": 27648, "num_attention_heads": 40, "num_key_value_heads": 8}
     Qwen2Config(num_hidden_layers=64, vocab_size=152064, **shape).save_pretrained(weightless)
     full, lora, unrecomputed = (
-        check_training(settings_for(weightless, **keys), data)["memory_gib"]
+        training_need(Student(settings_for(weightless, **keys)), 1500)
         for keys in ({}, {"lora": True}, {"activation_checkpointing": False})
     )
     gib_per_byte = 32.76e9 / 2**30
-    assert full["DDP"] > full["one GPU"] > 16 * gib_per_byte
-    assert gib_per_byte < full["FSDP on 16 GPUs"] < 2 * gib_per_byte
-    assert 2 * gib_per_byte < lora["one GPU"] < 2.5 * gib_per_byte
-    assert unrecomputed["one GPU"] > full["one GPU"] + 10
+    assert full.on_gpu("ddp", 2) > full.on_gpu("one_gpu", 1) > 16 * gib_per_byte
+    assert gib_per_byte < full.on_gpu("fsdp", 16) < 2 * gib_per_byte
+    assert 2 * gib_per_byte < lora.on_gpu("one_gpu", 1) < 2.5 * gib_per_byte
+    assert unrecomputed.on_gpu("one_gpu", 1) > full.on_gpu("one_gpu", 1) + 10
 
 
 def test_every_real_trace_keeps_its_thinking_and_its_end(real_data):

@@ -47,6 +47,7 @@ def test_other_held_out_traces_are_measured_without_training_again(trained):
     assert other["held_out_loss"] != first["held_out_loss"]
     trained(None)
     assert not trial.held_out.exists()
+    assert len(list(trial.folder.glob("set-aside/losses-*/held_out.parquet"))) == 2
 
 
 def test_arms_are_compared_on_it_and_leaks_are_named(trained):

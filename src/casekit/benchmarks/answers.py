@@ -2,8 +2,7 @@
 
 import re
 
-from casekit.benchmarks.marks import Announcement, announcements, last_boxes, sentences
-from casekit.benchmarks.marks import boxes as boxes
+from casekit.benchmarks.marks import Announcement, announcements, boxes, last_boxes, sentences
 from casekit.benchmarks.time_limit import extract_in_time
 from casekit.benchmarks.vocabulary import OR, OTHER_SCRIPT
 

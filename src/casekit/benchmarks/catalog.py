@@ -1,17 +1,17 @@
 """The benchmarks by name, and loading one from the Hub or a file."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from casekit.benchmarks.labelled import is_gated, is_labelled
 from casekit.benchmarks.questions import Question, QuestionReader, check_golds
 from casekit.data.columns import ColumnMapping
 from casekit.data.rows import Rows, load_rows
 from casekit.data.settings import SourceSettings
 from casekit.errors import CasekitError
 from casekit.notes import note
-from casekit.settings import suggest
+from casekit.settings import file_in, suggest
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,6 @@ class HubBenchmark:
     path: str
     splits: tuple[str, ...]
     subset: str | None = None
-    gated: bool = False
 
 
 BENCHMARKS = {
@@ -27,7 +26,7 @@ BENCHMARKS = {
     "aime24": HubBenchmark("HuggingFaceH4/aime_2024", ("train",)),
     "aime25": HubBenchmark("yentinglin/aime_2025", ("train",)),
     # Diamond only: s1's training data holds other GPQA questions.
-    "gpqa": HubBenchmark("Idavidrein/gpqa", ("train",), "gpqa_diamond", gated=True),
+    "gpqa": HubBenchmark("Idavidrein/gpqa", ("train",), "gpqa_diamond"),
     "gsm8k": HubBenchmark("openai/gsm8k", ("test",), "main"),
     # All 1,000 problems are a test set, though this copy divides them.
     "svamp": HubBenchmark("ChilleD/SVAMP", ("test", "train")),
@@ -77,13 +76,8 @@ def _name_and_file(entry: str) -> tuple[str, str | None]:
     hub_ids = {benchmark.path: name for name, benchmark in BENCHMARKS.items()}
     if entry in BENCHMARKS or entry in hub_ids:
         return hub_ids.get(entry, entry), None
-    if (both := re.fullmatch(r"([\w.-]+)=(.+)", entry)) and not Path(entry).exists():
-        return both[1], str(Path(both[2]).expanduser())
-    return Path(entry).name.partition(".")[0], str(Path(entry).expanduser())
-
-
-def is_gated(name: str) -> bool:
-    return any(benchmark.gated and known in name.lower() for known, benchmark in BENCHMARKS.items())
+    name, file, _ = file_in(entry)
+    return name or Path(file).name.partition(".")[0], str(Path(file).expanduser())
 
 
 def load_benchmarks(
@@ -96,7 +90,7 @@ def load_benchmarks(
 def _load(name: str, file: str | None, limit: int | None, key: str) -> Benchmark:
     tables = [load_rows(SourceSettings(path=file, limit=limit))] if file else _from_hub(name, limit, key)
     questions: dict[str, Question] = {}
-    repeats: list[str] = []
+    repeats, gated = list[str](), is_gated(name)
     for rows in tables:
         mapping = ColumnMapping(rows, file or name, {}, key="", needs="a `question` and an `answer` column")
         reader = QuestionReader(mapping)
@@ -107,6 +101,7 @@ def _load(name: str, file: str | None, limit: int | None, key: str) -> Benchmark
                 question = reader.read(row)
             except CasekitError as error:
                 raise CasekitError(f"{rows.where(index)}: {error}") from None
+            gated = gated or reader.is_gpqa or is_labelled(row)
             earlier = questions.setdefault(question.id, question)
             if earlier != question:
                 raise CasekitError(
@@ -118,7 +113,7 @@ def _load(name: str, file: str | None, limit: int | None, key: str) -> Benchmark
         others = f" So do {len(repeats) - 1} later rows." * (len(repeats) > 1)
         note("%s repeats an earlier question, which is asked once.%s", repeats[0], others)
     check_golds(questions.values(), file or name)
-    return Benchmark(name, list(questions.values())[:limit], is_gated(name) or reader.is_gpqa)
+    return Benchmark(name, list(questions.values())[:limit], gated)
 
 
 def _from_hub(name: str, limit: int | None, key: str) -> list[Rows]:
@@ -131,6 +126,6 @@ def _from_hub(name: str, limit: int | None, key: str) -> list[Rows]:
             "then run `hf auth login` or set HF_TOKEN.\n"
         )
         raise CasekitError(
-            f"Cannot load the benchmark {name}: {error}\n{gate if hub.gated else ''}"
+            f"Cannot load the benchmark {name}: {error}\n{gate if is_gated(name) else ''}"
             f"To use a local copy, write {key}={name}=FILE. A recipe that need not evaluate can set evaluate=null"
         ) from error

@@ -20,7 +20,7 @@ from casekit.data.endings import with_forced_answer
 from casekit.errors import CasekitError
 from casekit.notes import note
 
-VERSION = 4
+VERSION = 5
 """Raise it with any change that moves grades, so that stored results are graded again."""
 
 Outcome = Literal["right", "wrong", "cut_off", "unparseable"]

@@ -66,6 +66,12 @@ def options_in(question: str, gold: str) -> tuple[str, ...] | None:
     return tuple(texts) if is_chosen and len(texts) > 1 else None
 
 
+def before_options(question: str) -> str:
+    """Return a question without the options that it lists last."""
+    starts = [line.start() for line in _OPTION_LINE.finditer(question) if line[1] == "A"]
+    return (question[: starts[-1]].rstrip() if starts else "") or question
+
+
 def gold_letter(gold: str, choices: Sequence[str]) -> str:
     letters, bare = list(letters_for(choices)), gold.strip("().")
     if bare in letters or (bare.upper() in letters and gold not in choices):

@@ -11,9 +11,10 @@ from itertools import chain
 from typing import Any
 
 from casekit.benchmarks.catalog import Benchmark
+from casekit.benchmarks.options import before_options
 from casekit.benchmarks.questions import Question
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change that moves matches, so that finished sets are curated again."""
 
 _RUN = 4
@@ -47,7 +48,9 @@ class Match:
 
 def stem(question: Question) -> str:
     """Return a question without the options and the request that evaluation adds."""
-    return question.text.rpartition(f"\n\nA) {question.choices[0]}")[0] if question.choices else question.text
+    if not question.choices:
+        return question.text
+    return question.text.rpartition(f"\n\nA) {question.choices[0]}")[0] or before_options(question.text)
 
 
 class SharedWords:

@@ -18,6 +18,8 @@ from casekit.errors import CasekitError
 from casekit.notes import note
 from casekit.runs.keys import fingerprint
 
+BOXED_REQUEST = "Please reason step by step, and put your final answer within \\boxed{}."
+
 Row = Mapping[str, Any]
 
 # `correct` is AQuA's letter, but beside any other of these it is a verdict on some response.

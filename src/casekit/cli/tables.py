@@ -245,13 +245,11 @@ def _training_check(name: str, check: Result) -> Parts:
         "tokens per row": ", ".join(f"{key} {value:,}" for key, value in check["lengths"].items()),
         "thinking in the loss": f"in {check['rows_with_thinking_trained']:,} of the {thinking:,} rows that have any",
         "end token in the loss": f"{check['end_token']} in {check['rows_with_end_token_trained']:,} of {rows:,} rows",
-        "estimated GiB per GPU": ", ".join(f"{key}: {value}" for key, value in check["memory_gib"].items()),
     }
-    yield make_table(
-        "Training" if name == ONLY_ARM else f"Training {name}", ({"": key, " ": value} for key, value in facts.items())
-    )
+    title = "Training" if name == ONLY_ARM else f"Training {name}"
+    caveat = "The data is not curated yet, so these figures are for the uncurated rows." * check["awaits_curation"]
+    yield make_table(title, ({"": key, " ": value} for key, value in facts.items()), caveat)
     yield f"Here is one row, with the tokens in the loss between ⟦ and ⟧:\n{check['example']}\n"
-    yield from (f"Note: {warning}" for warning in check["warnings"])
 
 
 def _conversations(check: Result) -> str:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar
 
 from casekit.benchmarks import grading
-from casekit.benchmarks.answers import boxes
 from casekit.benchmarks.equivalence import shows_difference
+from casekit.benchmarks.marks import boxes
+from casekit.benchmarks.options import options_in
 from casekit.benchmarks.questions import read_gold
 from casekit.curation.models import AuxiliaryModel
 from casekit.data.delimiters import split_response
+from casekit.data.endings import cut_off
 from casekit.data.trace import Trace
 from casekit.engines.base import Failure
 from casekit.engines.cached import Reply
@@ -18,7 +20,7 @@ from casekit.errors import CasekitError
 
 Tag = TypeVar("Tag")
 
-_VERSION = 2
+_VERSION = 3
 
 ASKS_FOR_PROOF = re.compile(r"\b(?:prove|show that|disprove)\b|证明|求证", re.IGNORECASE)
 _PROSE = re.compile(r"(?<![\\a-zA-Z{])(?!(?:and|sqrt|sin|cos|tan|log)\b)[a-zA-Z]{3,}|[\u4e00-\u9fff]{2}")
@@ -37,10 +39,11 @@ class Answered:
     question: str
     attempt: str
     gold: str | None
+    is_cut_off: bool = False
 
     @classmethod
     def of(cls, trace: Trace) -> Self:
-        return cls(trace.question, trace.attempt, trace.gold)
+        return cls(trace.flat.question, trace.attempt, trace.gold, bool(cut_off(trace)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +102,7 @@ def check_by_rule(case: Answered) -> Check:
         return Check("ungradable", "ungradable: there is no gold answer")
     if (gold := short_gold(case.question, case.gold)) is None:
         return Check("ungradable", "ungradable: the gold is a proof, or not one plain answer")
-    grade = grading.grade_attempt(case.attempt, gold, None, cut_off=False)
+    grade = grading.grade_attempt(case.attempt, gold, options_in(case.question, gold), case.is_cut_off)
     if grade.outcome == "right":
         return Check("right")
     if grade.outcome == "wrong" and (_is_qualified(case.gold) or not _differs(grade.answer or "", gold)):

@@ -45,7 +45,8 @@ def calibrate(
 ) -> dict[str, dict[str, Any]]:
     """Choose each aspect's threshold, and measure what it catches at what rate of false alarms.
 
-    An aspect with too few labels and no fault that suits it keeps the judge's own threshold.
+    An aspect with too few labels and no fault that suits it keeps the judge's own threshold. No step fails one on
+    which the judge is at chance.
     """
     score_many = score_many or judge.score_many
     labelled = read_labels(DataSettings(path=settings.labels), judge.aspects) if settings.labels else []
@@ -66,6 +67,10 @@ def calibrate(
         else:
             found[name] = {"source": "judge", "threshold": own}
         _log(name, found[name])
+        if _is_at_chance(found[name]):
+            message = "On %s the judge does not clearly beat chance (AUC %s), so no step fails that aspect."
+            note(message, name, shown(found[name], "auc"))
+            found[name] |= {"threshold": 0.0, "caught": 0.0, "false_alarms": 0.0}
     return found
 
 
@@ -85,8 +90,8 @@ def _is_chat_model(judge: Judge) -> bool:
     return isinstance(judge.scorer, OnePassScorer | GenerativeScorer)
 
 
-def without_blind_aspects(found: dict[str, dict[str, Any]], judge: Judge, aspects: int) -> dict[str, dict[str, Any]]:
-    """Let no step fail an aspect on which the judge is at chance. Raise if that is true of all the `aspects`."""
+def refuse_blind(found: dict[str, dict[str, Any]], judge: Judge, aspects: int) -> None:
+    """Raise if the judge is at chance on all the `aspects`."""
     blind = [name for name, each in found.items() if _is_at_chance(each)]
     if len(blind) == aspects:
         evidence = "; ".join(f"AUC {shown(found[name], 'auc')} on {name}" for name in blind)
@@ -95,10 +100,6 @@ def without_blind_aspects(found: dict[str, dict[str, Any]], judge: Judge, aspect
             "choices would be as good as random. Use a stronger judge, and compare judges with `casekit check`. To "
             "curate with this one all the same, set curate.threshold to a number, or set curate.drop_fraction."
         )
-    for name in blind:
-        message = "On %s the judge does not clearly beat chance (AUC %s), so no step fails that aspect."
-        note(message, name, shown(found[name], "auc"))
-    return found | {name: found[name] | {"threshold": 0.0, "caught": 0.0, "false_alarms": 0.0} for name in blind}
 
 
 def _is_at_chance(found: Mapping[str, Any]) -> bool:

@@ -18,7 +18,8 @@ from casekit.curation.thresholds import refuse_wrecking
 from casekit.data.scored import ScoredTrace, Split, StepScores, TraceRef
 from casekit.data.trace import Part, Trace
 from casekit.engines.base import Backend, Engine
-from casekit.judge.pool import EarlyStop, Judged, Pool
+from casekit.judge.pool import Pool
+from casekit.judge.sharing import EarlyStop, Judged
 from casekit.progress import progress
 from casekit.runs.keys import random_rank
 from casekit.runs.rowwise import Result
@@ -93,7 +94,7 @@ class Candidates:
             yield trace
 
     def scores(self, ref: TraceRef) -> StepScores:
-        return self._corrections.apply(ref.key, self._pool.stored(ref))
+        return self._corrections.apply(ref.key, self._pool.judge.stored(ref))
 
     def judge_fully(self, indices: Sequence[int] | None = None) -> None:
         """Judge every step of these rows, or of all. They then stand for the pool in the summary and the report."""
@@ -104,7 +105,7 @@ class Candidates:
             sample = sorted(random.Random(0).sample(indices, min(size, len(indices))))
             deque(progress("Trying the judge", "traces", len(sample), self._pool.judged(sample)), maxlen=0)
             # The user's own labels may fail what they like, so this looks at the judge's scores alone.
-            judged = (replace(each, scores=self._pool.stored(each.ref)) for each in self._pool.usable(sample))
+            judged = (replace(each, scores=self._pool.judge.stored(each.ref)) for each in self._pool.usable(sample))
             refuse_wrecking(judged, {name: self.thresholds[name] for name in self._unchecked_aspects})
         statistics, self._judged_keys = self._pool.judge_fully(indices, self.thresholds)
         self.metrics["judged"], self._judged_indices = statistics.summary(), indices
@@ -137,10 +138,6 @@ class Candidates:
         """Open a model of the strategy's own, in the memory that an earlier arm's judge may still hold."""
         self._pool.judge.close()
         return model.open()
-
-    def count_tokens(self, text: str) -> int:
-        """Count with the judge's tokenizer."""
-        return self._pool.judge.scorer.engine.count_tokens(text)
 
     @cached_property
     def tokens(self) -> TokenCounter:

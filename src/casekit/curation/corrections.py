@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from casekit.data.scored import ScoredTrace, StepScores, TraceRef
 from casekit.errors import CasekitError
 from casekit.judge.labels import LabelledTrace
-from casekit.judge.pool import EarlyStop
+from casekit.judge.sharing import EarlyStop
 from casekit.notes import note
 
 

@@ -1,24 +1,23 @@
 """A sample of the rows that a curation dropped, kept with their text so that the report can show them."""
 
 import heapq
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from casekit.benchmarks.gated import GatedText
+from casekit.benchmarks.labelled import is_labelled
 from casekit.curation.decision import Drop
 from casekit.data.scored import ScoredTrace, TraceRef
 from casekit.data.trace import as_json
-from casekit.judge.pool import Pool
 from casekit.runs.files import table_writer
 from casekit.runs.keys import random_rank
 
 _ROWS_PER_REASON = 100
 # A plugin may give every row a reason of its own.
 _MAX_REASONS = 20
-_SCHEMA = pa.schema(
+DROPPED = pa.schema(
     {
         **dict.fromkeys(["id", "question", "thinking", "attempt", "gold"], pa.string()),
         "step_lengths": pa.list_(pa.int32()),
@@ -45,21 +44,23 @@ class DroppedSample:
             has_room = drop.reason in self._by_reason or len(self._by_reason) < _MAX_REASONS
             self._by_reason.setdefault(drop.reason if has_room else None, []).append(drop.ref)
 
-    def write(self, path: Path, pool: Pool, sampled: Collection[str]) -> None:
+    def write(
+        self, path: Path, read: Callable[[Sequence[int]], Iterable[ScoredTrace]], sampled: Collection[str]
+    ) -> None:
         """Write a draw for each reason, and the rows whose content key is in `sampled`, which stand for the pool."""
         indices: set[int] = set()
         for refs in self._by_reason.values():
             drawn = heapq.nsmallest(_ROWS_PER_REASON, refs, key=lambda ref: report_rank(ref.id))
             indices.update(ref.index for ref in drawn)
             indices.update(ref.index for ref in refs if ref.key in sampled)
-        with table_writer(path, _SCHEMA) as write_row:
-            for trace in pool.usable(sorted(indices)):
+        with table_writer(path, DROPPED) as write_row:
+            for trace in read(sorted(indices)):
                 write_row(_row(trace))
 
 
 def _row(scored: ScoredTrace) -> dict[str, Any]:
     trace = scored.trace
-    if GatedText.is_labelled({**trace.columns, "id": trace.id}):
+    if is_labelled({**trace.columns, "id": trace.id}):
         return {"id": trace.id, "gated": True}
     return {
         **{name: getattr(trace, name) for name in ("id", "question", "thinking", "attempt", "gold")},

@@ -6,10 +6,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from casekit.curation.likelihood import Likelihoods
 from casekit.curation.models import TOKENISED_ROWS
 from casekit.curation.stage import Curation
-from casekit.curation.strategies.select import SelectSettings
-from casekit.curation.thresholds import Threshold
 from casekit.data.scored import ScoredTrace, StepScores
 from casekit.judge.judge import Judge
 from casekit.progress import progress
@@ -26,7 +25,7 @@ def estimate_curation(curation: Curation, time_sample: int) -> dict[str, Any]:
     for row in progress("Reading", "traces", len(pool), pool.usable(pool.indices)):
         rows += 1
         steps += len(row.steps)
-        if strategy.uses_scores and row.index not in filtered.removed and pool.stored(row.ref).unjudged:
+        if strategy.uses_scores and row.index not in filtered.removed and pool.judge.stored(row.ref).unjudged:
             unjudged[row.index] = _characters(row.steps)
     counts: dict[str, Any] = {"rows": rows, "rows_set_aside": len(pool) - rows, "steps": steps}
     pool.note_bad_rows(len(pool) - rows)
@@ -35,8 +34,8 @@ def estimate_curation(curation: Curation, time_sample: int) -> dict[str, Any]:
         counts |= {"rows_after_filters": left, "funnel": filtered.funnel(rows), "filters": filtered.stages}
         counts["replies_to_write"] = [model.cost() for model in filters.models if model.unasked]
         _log_filters(counts)
-    if cost := strategy.cost(pool.narrowed(filtered.left)):
-        counts |= cost
+    if strategy.reader and strategy.reader_key == "likelihood":
+        counts |= (cost := Likelihoods(strategy.reader, pool.narrowed(filtered.left)).cost())
         logger.info(
             "The likelihood model has %(likelihood_traces)d traces to read, of about %(likelihood_tokens)d tokens.",
             cost,
@@ -73,7 +72,7 @@ def estimate_curation(curation: Curation, time_sample: int) -> dict[str, Any]:
     counts["tokens_a_second"] = sum(costs[:time_sample]) / seconds
     counts["hours"] = tokens / counts["tokens_a_second"] / 3600
     if counts["lazy"]:
-        fraction = _lazy_fraction(timed, scores, thresholds, strategy.settings, left)
+        fraction = (strategy.matches or strategy).fraction_judged(timed, scores, thresholds, left)
         counts |= {"lazy_judge_tokens": round(fraction * tokens), "lazy_hours": fraction * counts["hours"]}
     return counts
 
@@ -107,23 +106,3 @@ def time_judge(stored: Judge, rows: Sequence[ScoredTrace]) -> tuple[float, list[
     seconds = time.perf_counter() - start
     judge.close()
     return seconds, scores
-
-
-def _lazy_fraction(
-    rows: Sequence[ScoredTrace],
-    scores: Sequence[StepScores],
-    thresholds: dict[str, float],
-    settings: SelectSettings,
-    pool: int,
-) -> float:
-    """Estimate the fraction of tokens that lazy selection reads, if the pool fails where the sample does."""
-    read = 0
-    for row, found in zip(rows, scores, strict=True):
-        failing = Threshold(thresholds).failing(row.key, found)
-        read += _characters([row.question, *row.steps[: failing[0].step + 1 if failing else None]])
-    of_a_trace = read / sum(_characters([row.question, *row.steps]) for row in rows)
-    passing = (
-        pool * sum(found.passes(thresholds, row.closing) for row, found in zip(rows, scores, strict=True)) / len(rows)
-    )
-    of_the_pool = 1.0 if settings.order == "strongest" or passing <= settings.size else settings.size / passing
-    return min(1.0, of_a_trace * of_the_pool + settings.sample_size(pool) / pool)

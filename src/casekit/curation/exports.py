@@ -52,13 +52,15 @@ def exported_files(settings: ExportSettings) -> list[str]:
     return [name for form in dict.fromkeys(settings.export) for name in _FILES[form]]
 
 
-def write_exports(settings: ExportSettings, curation: StoredCuration, traces: Candidates, name: str) -> None:
-    """Write each form that is asked for. `name` is the set's for LLaMA-Factory."""
+def write_exports(
+    settings: ExportSettings, failing: ThresholdSettings, curation: StoredCuration, traces: Candidates, name: str
+) -> None:
+    """Write each form that is asked for. `failing` says which steps fail, and `name` is the set's for LLaMA-Factory."""
     folder = curation.folder / EXPORTS
     for form in dict.fromkeys(settings.export):
         rows = (row for batch in curation.dataset() for row in decoded_rows(batch))
         lines = (
-            _stepwise(traces, settings) if form == "stepwise" else map(_sharegpt, rows) if form == "sharegpt" else rows
+            _stepwise(traces, failing) if form == "stepwise" else map(_sharegpt, rows) if form == "sharegpt" else rows
         )
         _write_lines(folder / _FILES[form][0], lines)
     if "sharegpt" in settings.export:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from casekit.benchmarks.gated import GatedText
+from casekit.benchmarks.labelled import is_labelled
 from casekit.benchmarks.overlap import BenchmarkFinder
 from casekit.curation.answers import Answered, check_by_rule
 from casekit.curation.filters.defects import DEFECTS, DefectFinder, Findings, excerpt
@@ -54,7 +54,7 @@ class Inspector:
 
     def rows(self, executor: Executor, description: str) -> list[InspectedRow]:
         """Return a row for each of the source's, in order."""
-        finder, keys = DefectFinder(self.source), self.source.settings.model_dump(mode="json")
+        finder, keys = DefectFinder(), self.source.settings.model_dump(mode="json")
         work = partial(self._row, finder, keys)
         rows = list(map_rows(work, self.source, range(len(self.source)), description, executor))
         finder.add_duplicates([row.findings for row in rows if not row.problem])
@@ -80,7 +80,7 @@ class Inspector:
             language=language_of(f"{flat.thinking}\n\n{flat.attempt}"),
             answer=_answer(trace),
             benchmark=copied.name if copied else None,
-            gated=bool(copied and copied.gated) or GatedText.is_labelled({**trace.columns, "id": trace.id}, keys),
+            gated=bool(copied and copied.gated) or is_labelled({**trace.columns, "id": trace.id}, keys),
             is_conversation=bool(trace.turns),
             calls=sum(len(turn.calls) for turn in trace.turns),
         )

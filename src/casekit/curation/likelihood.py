@@ -119,10 +119,9 @@ def measure(engine: Engine, trace: Trace) -> Scores:
     texts = [text for reply in trace.replies() if (text := tokenise(reply, engine.chat)).response]
     if not texts or any(len(text.prompt) + len(text.response) > engine.context for text in texts):
         return dict.fromkeys(SCORES)
-    turns = [vars(engine.token_statistics(text.prompt + text.response, len(text.prompt))) for text in texts]
+    read = ((text.prompt + text.response, len(text.prompt)) for text in texts)
+    turns = [vars(engine.token_statistics(tokens, range(start, len(tokens)))) for tokens, start in read]
     statistics = TokenStatistics(**{name: np.concatenate([turn[name] for turn in turns]) for name in turns[0]})
-    if not np.isfinite(statistics.entropies).all():
-        raise CasekitError(f"The model's output for row {trace.id} is not finite. Set curate.likelihood.dtype=float32.")
     shifted = zip(texts, accumulate((len(text.response) for text in texts), initial=0), strict=False)
     return scores_of(statistics, [shift + start for text, shift in shifted for start in text.sentence_starts])
 
@@ -149,8 +148,7 @@ class Likelihoods:
 
     def __init__(self, settings: LikelihoodSettings, pool: Pool) -> None:
         self.pool, self.engine, self.executor = pool, settings.open(), settings.engine_settings.executor(pool.executor)
-        store = pool.judge.settings.store
-        self.cache = LikelihoodCache(store and store / "likelihood" / likelihood_fingerprint(self.engine))
+        self.cache = LikelihoodCache(pool.cache_folder("likelihood", likelihood_fingerprint(self.engine)))
 
     def of(self, indices: Sequence[int]) -> Iterator[tuple[int, Scores]]:
         """Yield the scores of these rows, having measured those that are not stored."""

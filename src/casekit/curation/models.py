@@ -89,8 +89,8 @@ class AuxiliaryModel:
 
     @cached_property
     def _generator(self) -> CachedGenerator:
-        store, executor = self.pool.judge.settings.store, self.settings.executor(self.pool.executor)
-        return CachedGenerator(self.engine, store and store / "replies" / self.fingerprint, executor)
+        folder = self.pool.cache_folder("replies", self.fingerprint)
+        return CachedGenerator(self.engine, folder, self.settings.executor(self.pool.executor))
 
     def _count(self, prompts: Iterable[str]) -> None:
         for prompt in prompts:

@@ -13,13 +13,12 @@ from casekit.curation.budget import TOO_LONG, LengthSettings
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Drop
 from casekit.curation.filters.base import Filter, FilterContext, SeedSettings
-from casekit.curation.likelihood import SCORES, Likelihoods, LikelihoodSettings
+from casekit.curation.likelihood import SCORES, LikelihoodSettings
 from casekit.curation.strategy import Strategy
 from casekit.data.endings import as_flag
 from casekit.data.scored import ScoredTrace, TraceRef
 from casekit.data.trace import Trace
 from casekit.errors import CasekitError
-from casekit.judge.pool import Pool
 from casekit.notes import note
 from casekit.progress import progress
 from casekit.runs.keys import random_rank
@@ -89,9 +88,6 @@ class Ranking(Strategy[Keys]):
             note("Rows are ranked by casekit's %s. For your column, set curate.rank_by=%s.", name, _COLUMN + name)
         return ()
 
-    def cost(self, pool: Pool) -> dict[str, int]:
-        return Likelihoods(self.reader, pool).cost() if self.reader else {}
-
     @property
     def keys(self) -> set[str]:
         return super().keys - (set() if self.reader else {"likelihood"})
@@ -150,10 +146,8 @@ def _score(trace: ScoredTrace, settings: RankingSettings, seed: int) -> float:
         return random_rank("ranking", seed, *trace.trace.content[1:]) / 2**64
     if settings.ranking not in _JUDGED or not trace.scores.is_complete(trace.thresholds):
         return math.nan
-    columns = [[score or 0.0 for score in trace.scores[aspect]] for aspect in trace.thresholds]
-    lowest = [min(row) for row in zip(*columns, strict=True)]
-    # As in select, a closing line only repeats the answer, and so does not count.
-    return _JUDGED[settings.ranking]([each for step, each in enumerate(lowest) if step not in trace.closing] or lowest)
+    lowest = trace.scores.lowest(trace.thresholds, trace.closing) or trace.scores.lowest(trace.thresholds)
+    return _JUDGED[settings.ranking](lowest)
 
 
 def _number(trace: ScoredTrace, column: str) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from casekit.curation.budget import TokenCounter, within_limit
-from casekit.curation.calibration import SAMPLE, calibrate, calibrated, is_auto, without_blind_aspects
+from casekit.curation.calibration import SAMPLE, calibrate, calibrated, is_auto, refuse_blind
 from casekit.curation.candidates import Candidates
 from casekit.curation.controls import note_match
 from casekit.curation.corrections import Corrections
@@ -24,14 +24,15 @@ from casekit.curation.output import DECISIONS, DatasetRows, decision_rows
 from casekit.curation.plugins import CurationPlugin, PluginFilter, PluginStrategy
 from casekit.curation.settings import CurateSettings
 from casekit.curation.stats import CurationStats
-from casekit.curation.thresholds import thresholds_of
+from casekit.curation.thresholds import ThresholdSettings, thresholds_of
 from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow
 from casekit.errors import CasekitError
 from casekit.judge.labels import LabelledTrace, read_labels
-from casekit.judge.pool import Pool, score_many
+from casekit.judge.pool import Pool
 from casekit.judge.rubric import describe_rubric
 from casekit.judge.settings import JudgeSettings
+from casekit.judge.sharing import score_many
 from casekit.notes import collected, note
 from casekit.runs.cards import write_card
 from casekit.runs.files import table_writer
@@ -90,8 +91,13 @@ class Curation:
     @property
     def uses_thresholds(self) -> bool:
         """Whether thresholds say which steps fail, in the dataset or in an export. A plugin may go by them too."""
-        exports_labels = "stepwise" in self.settings.export and not self.strategy.prunes
+        exports_labels = "stepwise" in self.settings.export and self._failing is self.settings
         return self.strategy.uses_thresholds or (exports_labels and self.settings.drop_fraction is None)
+
+    @property
+    def _failing(self) -> ThresholdSettings:
+        """The keys that say which steps fail: the strategy's own, if it has such."""
+        return own if isinstance(own := getattr(self.strategy, "settings", None), ThresholdSettings) else self.settings
 
     @property
     def open_aspects(self) -> list[str]:
@@ -113,7 +119,8 @@ class Curation:
             return {}
         scorer = partial(score_many, self.judge, self.pool.executor)
         found = calibrate(self.judge, self.pool.sample(SAMPLE, self.settings.seed), self.settings, scorer)
-        return without_blind_aspects(found, self.judge, len(thresholds_of(self.settings, self.judge)))
+        refuse_blind(found, self.judge, len(thresholds_of(self.settings, self.judge)))
+        return found
 
     @cached_property
     def thresholds(self) -> dict[str, float]:
@@ -149,7 +156,7 @@ class Curation:
         self, trial: Trial, begun: StageRecord | None = None, earlier: dict[str, Filtered] | None = None
     ) -> StoredCuration:
         """Curate for this trial. If that fails, the arm's earlier set stays as it is."""
-        folder = trial.folder if self.strategy.per_seed else trial.arm_folder
+        folder = trial.curation_folder(self.strategy.per_seed)
         filtered = self.filters.run({} if earlier is None else earlier)
         traces = self._candidates(filtered, trial.seed)
         if self.judge and not self.strategy.lazy:
@@ -159,7 +166,7 @@ class Curation:
             self._refuse_unusable(stats, traces)
             record = self._record(trial, stats.summary(filtered), traces, begun or StageRecord())
             name_by_content(scratch / _ROWS)
-            write_exports(self.settings, StoredCuration(trial.run, scratch, record), traces, trial.arm)
+            write_exports(self.settings, self._failing, StoredCuration(trial.run, scratch, record), traces, trial.arm)
             _note_losses(record, stats)
             # The stepwise export may have judged rows that the strategy did not need.
             record.final, record.notes = self._is_final, collected()
@@ -208,7 +215,7 @@ class Curation:
                     dropped.add(decision)
                 for row in decision_rows(decision):
                     log(row)
-        dropped.write(folder / DROPPED_SAMPLE, pool, set(traces.sampled_keys(self.settings.seed)))
+        dropped.write(folder / DROPPED_SAMPLE, pool.usable, set(traces.sampled_keys(self.settings.seed)))
         return stats
 
     def _record(self, trial: Trial, counts: dict[str, Any], traces: Candidates, begun: StageRecord) -> CurationRecord:

@@ -10,7 +10,7 @@ from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Decision
 from casekit.curation.filters.base import Filter, FilterContext
 from casekit.curation.likelihood import LikelihoodSettings
-from casekit.judge.pool import Pool
+from casekit.data.scored import ScoredTrace, StepScores
 from casekit.settings import Settings
 
 Keys = TypeVar("Keys", bound=Settings)
@@ -67,9 +67,11 @@ class Strategy(ABC, Generic[Keys]):
         """Raise if the settings do not suit the source. Return any filters of its own, to run after the recipe's."""
         return ()
 
-    def cost(self, pool: Pool) -> dict[str, int]:
-        """Estimate the work of its `reader`, for `casekit plan`."""
-        return {}
+    def fraction_judged(
+        self, rows: Sequence[ScoredTrace], scores: Sequence[StepScores], thresholds: Mapping[str, float], pool: int
+    ) -> float:
+        """Estimate the fraction of tokens that a `lazy` strategy has judged, if `pool` rows fail where these do."""
+        return 1.0
 
     @property
     def keys(self) -> set[str]:

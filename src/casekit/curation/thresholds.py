@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Annotated, Literal, Protocol, Self
@@ -122,42 +122,23 @@ class LowestFraction:
     last_to_fail: tuple[float, int]
 
     @classmethod
-    def of(cls, fraction: float, aspects: list[str], traces: Iterable[tuple[str, StepScores]]) -> "LowestFraction":
-        lowest, ties = array("d"), array("I")
-        for key, scores in traces:
-            for step, score, _ in _lowest_aspects(aspects, scores):
-                lowest.append(score)
-                ties.append(_tie_breaker(key, step))
-        if not (count := round(fraction * len(lowest))):
-            return cls(aspects, (-1.0, 0))
-        ranked = np.asarray(lowest)
-        cut = np.partition(ranked, count - 1)[count - 1]
-        tied = np.sort(np.asarray(ties)[ranked == cut])
-        return cls(aspects, (float(cut), int(tied[count - 1 - np.count_nonzero(ranked < cut)])))
-
-    @classmethod
-    def of_tokens(
-        cls,
-        fraction: float,
-        aspects: list[str],
-        traces: Iterable[tuple[str, StepScores, Sequence[int], Collection[int]]],
+    def of(
+        cls, fraction: float, aspects: list[str], traces: Iterable[ScoredTrace], tokens: Callable[[str], int] | None
     ) -> "LowestFraction":
-        """Fail the lowest steps that hold this fraction of the tokens.
-
-        Each trace comes with its steps' tokens, and with the steps that stay whatever their score.
-        """
+        """Fail this fraction of the steps, or of the `tokens`. Those of a final answer stay, and so do not count."""
         lowest, ties, sizes, total = array("d"), array("I"), array("I"), 0
-        for key, scores, tokens, spared in traces:
-            total += sum(tokens)
-            for step, score, _ in _lowest_aspects(aspects, scores):
+        for trace in traces:
+            size = list(map(tokens, trace.steps)) if tokens else [1] * len(trace.steps)
+            total, key, spared = total + sum(size), trace.key, final_answer_steps(trace) if tokens else ()
+            for step, score, _ in _lowest_aspects(aspects, trace.scores):
                 if step not in spared:
                     lowest.append(score)
                     ties.append(_tie_breaker(key, step))
-                    sizes.append(tokens[step])
-        if not (lowest and fraction):
+                    sizes.append(size[step])
+        if not (lowest and (wanted := fraction * total if tokens else round(fraction * len(lowest)))):
             return cls(aspects, (-1.0, 0))
         order = np.lexsort((ties, lowest))
-        last = order[min(len(order) - 1, int(np.searchsorted(np.cumsum(np.asarray(sizes)[order]), fraction * total)))]
+        last = order[min(len(order) - 1, int(np.searchsorted(np.cumsum(np.asarray(sizes)[order]), wanted)))]
         return cls(aspects, (lowest[last], ties[last]))
 
     def failing(self, key: str, scores: StepScores) -> list[StepDecision]:

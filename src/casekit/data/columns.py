@@ -1,7 +1,6 @@
 """Mapping fields to a table's columns, for traces, labels, benchmarks and evaluation outputs alike."""
 
 import logging
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -12,6 +11,7 @@ from casekit.data.fields import Columns, value_at
 from casekit.data.rows import Row, Rows
 from casekit.data.settings import TraceField
 from casekit.errors import CasekitError
+from casekit.progress import is_first_process
 from casekit.settings import suggest
 
 logger = logging.getLogger(__name__)
@@ -172,7 +172,7 @@ def _listed(names: Sequence[str], limit: int) -> str:
 @cache
 def _log_once(message: str) -> None:
     """Log a message once, though a command opens a source for each arm and stage, in each of its processes."""
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_process():
         logger.info(message)
 
 

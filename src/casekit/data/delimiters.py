@@ -161,13 +161,13 @@ def bare_thinking(text: str, formats: Sequence[TextFormat] = THINKING_FORMATS) -
     return response.thinking if is_enclosed else text
 
 
-def prompt_opened_thinking(responses: Iterable[Response]) -> bool:
-    """Decide whether one model's responses are to be split as `opened`: they close a thinking that none opens.
+def prompt_opened_thinking(responses: Iterable[Response], of_one_model: bool = True) -> bool:
+    """Decide whether responses are to be split as `opened`, from those that close a thinking which they do not open.
 
-    One such response is enough, as on a hard benchmark most may be cut off.
+    Of one model's, one is enough, as on a hard benchmark most may be cut off. In a pile it may be a stray.
     """
-    tagged = [response.unopened for response in responses if response.format]
-    return bool(tagged) and all(tagged)
+    closing = [response.unopened for response in responses if response.format or not of_one_model]
+    return bool(closing) and (all(closing) if of_one_model else 2 * sum(closing) >= len(closing))
 
 
 def unknown_markup(responses: Iterable[Response]) -> Iterator[str]:

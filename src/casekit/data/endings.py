@@ -57,11 +57,11 @@ def finish_reason(row: Mapping[str, Any], response_columns: Collection[str]) -> 
     return next((reason for reason, spellings in _PLAIN_SPELLINGS.items() if stated & spellings), None)
 
 
-def cut_off(trace: Trace, *, has_write_ups: bool = True) -> str | None:
-    """Say how the response was cut off, if it was. In a source of thinking alone, no write-up is missed."""
+def cut_off(trace: Trace) -> str | None:
+    """Say how the response was cut off, if it was."""
     if trace.finish_reason == "stop":
         return None
-    if has_write_ups and trace.thinking.strip() and not trace.attempt.strip():
+    if trace.thinking.strip() and not (trace.attempt.strip() or trace.thinking_only):
         return "it was cut off in its thinking"
     if trace.finish_reason == "length":
         return "it was cut off at the token limit"

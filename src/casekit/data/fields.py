@@ -70,7 +70,8 @@ def build_trace(
         raise CasekitError(f"{columns['messages']!r} holds several questions, but {ONE_EXCHANGE}")
     check_size(texts.get("system", "") + question, thinking, attempt, steps)
     gold = as_label(row[columns["gold"]]) if "gold" in columns else None
-    return Trace(name, question, thinking, attempt, gold, texts.get("system") or None, steps, others, finish)
+    system, thinking_only = texts.get("system") or None, columns.keys().isdisjoint({*_REPLY_FIELDS, "steps"})
+    return Trace(name, question, thinking, attempt, gold, system, steps, others, finish, thinking_only=thinking_only)
 
 
 def finish_of(row: Row, columns: Columns) -> FinishReason | None:

@@ -71,7 +71,8 @@ def _as_json(row: Any, where: str) -> str:
         own = {
             name: value
             for name, value in vars(row).items()
-            if name not in ("columns", "turns") and value not in (None, ())
+            if name not in ("columns", "turns", "thinking_only", *["attempt"] * row.thinking_only)
+            and value not in (None, ())
         }
         own |= {"messages": row.messages, "tools": row.tools} if row.turns else {}
         # The source's own spelling of the finish reason stays.

@@ -13,6 +13,7 @@ import xxhash
 
 from casekit.data.columns import SAMPLE_ROWS, ColumnMapping
 from casekit.data.conversation_rows import build_conversation, conversation_of
+from casekit.data.delimiters import prompt_opened_thinking
 from casekit.data.fields import as_label, refuse_media, training_mark
 from casekit.data.memory import Data, as_location
 from casekit.data.reader import TraceReader, refuse_unknown_template, spread
@@ -72,9 +73,7 @@ class TraceSource:
         """The types of `Trace.columns`."""
         self._opened = bool(settings.starts_in_thinking)
         if settings.starts_in_thinking is None:
-            # A few stray closing tags do not show that the prompt opened the thinking.
-            unopened = sum(response.unopened for response in reader.first_responses)
-            self._opened = 2 * unopened >= len(reader.first_responses) > 0
+            self._opened = prompt_opened_thinking(reader.first_responses, of_one_model=False)
             reader.check_guess(self._opened, _STARTS_IN_THINKING)
         reader.announce(self._opened)
         # They have decided how the source is read, and rows that list many long responses are large.
@@ -154,7 +153,7 @@ class TraceSource:
     def version(self) -> str:
         """A hash of the rows, and of how they are read."""
         reading = [self._rows.version, len(self), sorted(self.columns.items()), self._opened]
-        reading += filter(None, [self.settings.delimiters])
+        reading += filter(None, [self.settings.delimiters, self.settings.starts_in_thinking])
         return xxhash.xxh3_128_hexdigest(repr(tuple(reading)).encode())
 
     def _type_of(self, name: str) -> pa.DataType:

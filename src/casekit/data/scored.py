@@ -62,6 +62,12 @@ class StepScores(dict[str, list[float | None]]):
             for aspect, threshold in thresholds.items()
         )
 
+    def lowest(self, aspects: Iterable[str], closing: Collection[int] = ()) -> list[float]:
+        """Return each step's lowest known score. A `closing` step only repeats the answer, and so is left out."""
+        steps = enumerate(zip(*(self[aspect] for aspect in aspects), strict=True))
+        known = ([score for score in row if score is not None] for step, row in steps if step not in closing)
+        return [min(scores) for scores in known if scores]
+
     def is_complete(self, aspects: Iterable[str]) -> bool:
         """Whether there are steps, and each has a verdict on these aspects."""
         return self.passes(dict.fromkeys(aspects, 0.0))

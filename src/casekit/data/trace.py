@@ -123,6 +123,8 @@ class Trace:
     """Empty for a single exchange without tools."""
     tools: tuple[dict[str, Any], ...] = ()
     """The definitions of the tools that may be called, in OpenAI's form."""
+    thinking_only: bool = False
+    """Whether its source holds no write-ups, so that none is missed."""
 
     def with_turns(self, turns: Sequence[Turn]) -> "Trace":
         last = next(turn for turn in reversed(turns) if turn.role == "assistant")

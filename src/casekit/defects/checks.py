@@ -82,10 +82,11 @@ def loop(trace: Trace) -> Evidence | None:
 
 def cut_off(trace: Trace) -> Evidence | None:
     """A response that was stopped before its end."""
-    if not (reason := endings.cut_off(trace)):
+    if not (reason := endings.cut_off(trace)) and (trace.thinking_only or trace.flat.attempt.strip()):
         return None
     part, text = parts(trace)[bool(trace.attempt.strip())]
-    return Evidence(reason, part, max(0, len(text) - 80), len(text))
+    turn = max((at for at, each in enumerate(trace.turns) if each.role == "assistant"), default=None)
+    return Evidence(reason or "it ended without a write-up", part, max(0, len(text) - 80), len(text), turn)
 
 
 def template_tokens(trace: Trace) -> Evidence | None:
@@ -166,7 +167,8 @@ def _first_of(check: Callable[[Trace], Iterator[Evidence]]) -> Check:
 CALL_CHECKS = (calls.unknown_tool, calls.bad_arguments, calls.missing_result, calls.repeated_call)
 CHECKS: dict[str, Check] = {
     **{
-        check.__name__: _in_any_turn(check)
+        # Only a conversation's last turn can have been cut off.
+        check.__name__: check if check is cut_off else _in_any_turn(check)
         for check in (loop, language_mix, cut_off, template_tokens, identity, answer_leak)
     },
     **{check.__name__: _first_of(check) for check in CALL_CHECKS},

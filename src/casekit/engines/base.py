@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 
 from casekit.data.templates import end_of_turn
 from casekit.data.tokens import ChatTokenizer, Message
+from casekit.engines.settings import EngineSettings
 from casekit.engines.tree import Labels, Span, by_span, separate_prompts
 from casekit.errors import CasekitError
 
+BATCH_TOKENS = 8192
 OPEN_BATCHES = 4
 """An engine keeps the keys and values of every trace that is being judged, up to this many batches of tokens."""
 
@@ -155,6 +157,7 @@ class Backend:
 class Engine(Backend, ABC):
     """A model. Making one loads no weights; the first request does."""
 
+    settings: EngineSettings
     takes_tokens = True
     """Whether `chat`, `prompt_log_odds` and `Prompt.prefill` work. If not, it has `word_log_odds`."""
 
@@ -179,9 +182,9 @@ class Engine(Backend, ABC):
         """The most tokens in a prompt and its reply."""
 
     @property
-    @abstractmethod
     def batch_tokens(self) -> int:
         """About how many new tokens a call for verdicts should bring."""
+        return self.settings.batch_tokens or BATCH_TOKENS
 
     def label_log_odds(self, spans: Sequence[Span], labels: Labels) -> list[LogOdds]:
         """Return the verdicts of each span, in order. An engine that cannot read a tree gets each prompt apart."""
@@ -199,12 +202,8 @@ class Engine(Backend, ABC):
         """Return the states of each span, from no more of the model than these layers (counted from 1) need."""
         raise CasekitError("Fitted judges need hidden states, which this engine cannot give. Set engine=transformers.")
 
-    def surprisals(self, tokens: Sequence[int], positions: Sequence[int]) -> list[float]:
-        """Return -log P of the token at each of these positions, which are in order and from 1, given those before."""
-        raise NotImplementedError
-
-    def token_statistics(self, tokens: Sequence[int], start: int) -> TokenStatistics:
-        """Describe the prediction of each token from `start` on, which is 1 or more. All must fit the context."""
+    def token_statistics(self, tokens: Sequence[int], positions: Sequence[int]) -> TokenStatistics:
+        """Describe the prediction of the token at each of these positions, from 1 on. All must fit the context."""
         raise NotImplementedError
 
     @abstractmethod

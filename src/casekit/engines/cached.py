@@ -53,12 +53,10 @@ class Decoding(Protocol):
 
 class GenerationCache(ParquetCache):
     def __init__(self, folder: Path | None) -> None:
-        # Graders' and raters' older files have the text under `reply`.
-        super().__init__(folder, _SCHEMA, ["key", "failure", "text", "reply", "finish", "tokens", "confidence"])
+        super().__init__(folder, _SCHEMA, ["key", "failure", "text", "finish", "tokens", "confidence"])
 
     def entries(self, table: pa.Table) -> Iterable[Entry]:
         for row in table.to_pylist():
-            row = {"text": row.get("reply"), "finish": "end", "tokens": 0, "confidence": None, "failure": None} | row
             generation = Generation(row["text"], row["finish"], row["tokens"], confidence=row["confidence"])
             yield _entry(row["key"], Failure(row["failure"], permanent=True) if row["failure"] else generation)
 

@@ -8,7 +8,8 @@ import json
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -186,11 +187,29 @@ class Checkpoint:
             # The Hub's client has errors of several families, and none of them should stop a training.
             return self.version
 
+    def empty_model(self, config: Any = None) -> Any:
+        """Build the causal LM without its weights."""
+        import torch
+
+        with torch.device("meta"):
+            return self.model_class.from_config(
+                deepcopy(config or self.config), trust_remote_code=self.trust_remote_code
+            )
+
+    @cached_property
+    def base(self) -> "Checkpoint":
+        """The model that an adapter goes on, or else this one."""
+        if not (adapter := self.adapter):
+            return self
+        if adapter.get("peft_type") != "LORA" or not adapter.get("base_model_name_or_path"):
+            raise CasekitError(f"{self.name} is not a LoRA adapter that names its base model. Give the merged model.")
+        return replace(self, name=adapter["base_model_name_or_path"], revision=self.revision or adapter.get("revision"))
+
     @cached_property
     def advised_sampling(self) -> dict[str, float]:
         """The `temperature` and `top_p` of its generation config, if that asks for sampling."""
         if self.adapter:
-            return Checkpoint(self.adapter["base_model_name_or_path"], self.adapter.get("revision")).advised_sampling
+            return self.base.advised_sampling
         from transformers.utils import cached_file
 
         # A file of a known commit is read from the cache, without asking the Hub again.
@@ -276,3 +295,9 @@ def _memo(key: list[Any], compute: Callable[[], Any]) -> Any:
     with suppress(OSError), atomic_write(file) as scratch:
         scratch.write_text(json.dumps(value))
     return value
+
+
+def rotary_switch(config: Any) -> int | None:
+    """Return the prompt length beyond which a longrope model turns every position differently."""
+    parameters = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    return parameters["original_max_position_embeddings"] if parameters.get("rope_type") == "longrope" else None

@@ -69,15 +69,13 @@ class Responder:
 
     def __init__(self, engine: Engine, settings: DecodingSettings) -> None:
         self.engine, self._settings = engine, settings
-        # A chat API shows no tokens, and may refuse to give probabilities.
-        self.is_local = settings.engine != "openai" or settings.tokenizer is not None
 
     @cached_property
     def sampling(self) -> dict[str, float]:
         """The temperature and top-p. A thinking model gets its makers', since under greedy decoding it may loop."""
         settings = self._settings
         own = {"temperature": settings.temperature, "top_p": settings.top_p}
-        if not self.is_local or "temperature" in settings.model_fields_set or settings.thinking is False:
+        if not self.engine.takes_tokens or "temperature" in settings.model_fields_set or settings.thinking is False:
             return own
         checkpoint: Checkpoint | None = getattr(self.engine, "checkpoint", None)
         if not (checkpoint and checkpoint.advised_sampling):
@@ -89,7 +87,7 @@ class Responder:
     @cached_property
     def formats(self) -> Sequence[TextFormat]:
         """The formats that a response may be in, the model's own first."""
-        own = own_format(self.engine.chat.tokenizer) if self.is_local else None
+        own = own_format(self.engine.chat.tokenizer) if self.engine.takes_tokens else None
         return [*filter(None, [own]), *known_formats(self._settings.delimiters)]
 
     @cached_property
@@ -112,7 +110,7 @@ class Responder:
     def answers(self, replies: Sequence[Generation]) -> list[Answer]:
         """Divide the replies. Only they can tell whether a server's template opened their thinking."""
         unopened = (split_response(reply.text, formats=self.formats) for reply in replies)
-        opened, found = self.opens_thinking if self.is_local else prompt_opened_thinking(unopened), []
+        opened, found = self.opens_thinking if self.engine.takes_tokens else prompt_opened_thinking(unopened), []
         for reply in replies:
             response = split_response(reply.text, opened=opened, formats=self.formats)
             response = with_forced_answer(response, "length" if reply.finish == "length" else "stop")

@@ -28,10 +28,6 @@ class Branch:
     def tokens(self) -> int:
         return len(self.stem) + sum(map(len, self.leaves))
 
-    @property
-    def longest_prompt(self) -> int:
-        return self.at + len(self.stem) + max(map(len, self.leaves))
-
 
 @dataclass(frozen=True, eq=False)
 class PromptTree:

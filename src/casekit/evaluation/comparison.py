@@ -44,6 +44,8 @@ class Measured:
     """The version of the rules, and the grader."""
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The `train` and `evaluate` keys that its results were made with."""
+    incidental: Set[str] = frozenset()
+    """Those of them that had no say in its model."""
     decontaminated: bool = True
     trained_on: dict[str, set[str]] = field(default_factory=dict)
     """For each benchmark, the questions that the training rows of any seed hold."""
@@ -82,7 +84,7 @@ def compare(arms: Sequence[Measured]) -> dict[str, Any]:
             notes.append(f"{arm.name} and {against.name} were trained on the same tokens, and are the same model.")
         refused: dict[str, list[tuple[str, str]]] = {}
         for key in _shared_measures(arm, against):
-            if cause := _unlike(arm, against, *key) or _void(arm, against, *key):
+            if cause := unlike(arm, against, *key) or _void(arm, against, *key):
                 refused.setdefault(cause, []).append(key)
             elif found := _compare_on(arm, against, *key):
                 comparisons.append(found)
@@ -110,7 +112,7 @@ def _shared_measures(arm: Measured, against: Measured) -> list[tuple[str, str]]:
     return [(name, measure) for name, measure in shared if measure != "characters" or (name, "tokens") not in shared]
 
 
-def _unlike(arm: Measured, against: Measured, benchmark: str, measure: str) -> str | None:
+def unlike(arm: Measured, against: Measured, benchmark: str, measure: str) -> str | None:
     """Say why a difference between two arms would not be their own, if it would not."""
     if arm.source and against.source and arm.source[0] == against.source[0] and arm.source != against.source:
         return "they were curated from different versions of the same source. Run both again."
@@ -201,8 +203,14 @@ def _confounds(arm: Measured, against: Measured) -> Iterator[str]:
     """Name the keys besides the data in which a curated arm and its control differ."""
     for section, ours in arm.settings.items():
         theirs = against.settings.get(section, ours)
-        if keys := [f"{section}.{key}" for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]:
+        differing = (f"{section}.{key}" for key in {**ours, **theirs} if ours.get(key) != theirs.get(key))
+        if keys := [key for key in differing if not _is_incidental(key, arm, against)]:
             yield f"{arm.name} and {against.name} also differ in {listed(keys)}, which may be the cause."
+
+
+def _is_incidental(key: str, *arms: Measured) -> bool:
+    section, _, name = key.partition(".")
+    return all(key in arm.incidental or name not in arm.settings[section] for arm in arms)
 
 
 def _warnings(arm: Measured, benchmark: str, measure: str, seeds: int) -> Iterator[str]:

@@ -16,9 +16,9 @@ from casekit.evaluation.frs import traces_to_judge
 from casekit.evaluation.samples import Sample, by_benchmark
 from casekit.evaluation.settings import FrsSettings
 from casekit.judge.judge import Judge
-from casekit.judge.pool import score_many
 from casekit.judge.rubric import Case, note_unrated, ratings_of, rubric_prompt
 from casekit.judge.scorers.registry import require_writing
+from casekit.judge.sharing import score_many
 from casekit.judge.statistics import Statistics, passing_steps, step_count
 from casekit.notes import note
 from casekit.runs.executors import Executor

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from casekit.benchmarks.catalog import Benchmark, is_gated, name_files
+from casekit.benchmarks.catalog import Benchmark, name_files
+from casekit.benchmarks.labelled import is_gated, is_labelled
 from casekit.benchmarks.options import OptionColumns, options_in
 from casekit.benchmarks.questions import Question, check_golds, read_gold
 from casekit.data.cells import parse_list
@@ -75,8 +76,9 @@ class FileResponses:
                 raise CasekitError(f"{where}: an earlier row has this question with another answer. Fix one.")
             self._samples.append(response.sample(name, counts[question.id]))
             counts[question.id] += 1
+        gated = is_gated(name) or any(map(is_labelled, rows))
         check_golds(questions.values(), file)
-        self.benchmarks.append(Benchmark(name, list(questions.values()), is_gated(name)))
+        self.benchmarks.append(Benchmark(name, list(questions.values()), gated))
         self.identity[name] = rows.version
 
 
@@ -93,7 +95,8 @@ class _Response:
     def sample(self, benchmark: str, number: int) -> Sample:
         trace = self.trace
         attempt = without_answer_tags(trace.attempt) if trace.thinking else trace.attempt
-        sample = Sample.of(benchmark, 0, self.question, number, trace.thinking, attempt, cut_off(trace) is not None)
+        is_unfinished = bool(cut_off(trace) or (trace.thinking.strip() and not trace.attempt.strip()))
+        sample = Sample.of(benchmark, 0, self.question, number, trace.thinking, attempt, is_unfinished)
         at_token_limit = {"length": True, "stop": False}.get(trace.finish_reason or "")
         return replace(sample, at_token_limit=at_token_limit, tokens=self.tokens, confidence=self.confidence)
 

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any, TypeGuard
 
 from casekit.benchmarks.catalog import Benchmark
-from casekit.benchmarks.questions import Question
+from casekit.benchmarks.questions import BOXED_REQUEST, Question
 from casekit.data.formats import TextFormat, saved_format, text_format
 from casekit.data.templates import own_format
 from casekit.data.tokens import Message
@@ -26,17 +26,15 @@ from casekit.runs.executors import Executor
 from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
 
-_BASELINE = "Please reason step by step, and put your final answer within \\boxed{}."
-
 GUIDANCE: dict[Guidance, str] = {
-    "baseline": _BASELINE,
+    "baseline": BOXED_REQUEST,
     "multi_aspect": (
-        f"{_BASELINE}\n\nMake sure that every step of your reasoning has both of these qualities.\n"
+        f"{BOXED_REQUEST}\n\nMake sure that every step of your reasoning has both of these qualities.\n"
         "Relevance: the step is grounded in the question, and does a needed part of the solution.\n"
         "Coherence: the step follows logically from the steps before it."
     ),
     "correctness": (
-        f"{_BASELINE}\n\nMake sure that every step of your reasoning has this quality.\n"
+        f"{BOXED_REQUEST}\n\nMake sure that every step of your reasoning has this quality.\n"
         "Correctness: the step has no mathematical error."
     ),
 }
@@ -81,7 +79,7 @@ class ModelResponses:
 
     def check(self) -> None:
         """Refuse a prompt that fills the context, and warn where the context is a tighter limit than `max_tokens`."""
-        if not self._responder.is_local:
+        if not self._responder.engine.takes_tokens:
             if self.settings.thinking_budget:
                 raise CasekitError(
                     "Budget forcing continues a reply, which a chat API cannot. Set evaluate.tokenizer to the served "
@@ -132,7 +130,7 @@ class ModelResponses:
             return isinstance(reply, Generation) and (reply.confidence is not None or not settings.needs_probabilities)
 
         # Probabilities are kept whenever they are free, so that asking for FRS later generates nothing.
-        probabilities = self._responder.is_local or settings.needs_probabilities
+        probabilities = self._responder.engine.takes_tokens or settings.needs_probabilities
         sampling = Sampling(settings.temperature, settings.top_p, probabilities=probabilities)
         forcing = self._forcing(settings.thinking_budget) if settings.thinking_budget else None
         check = partial(_require_probabilities, self.model) if settings.needs_probabilities else None

@@ -21,6 +21,8 @@ Entries = Annotated[tuple[str, ...], BeforeValidator(as_entries)]
 Percent = Annotated[int, Field(ge=1, le=100)]
 Guidance = Literal["baseline", "multi_aspect", "correctness"]
 
+FITTED_ON = "The judge was fitted on solutions to questions of %s, so its scores there may be too high."
+
 
 class FrsSettings(Settings):
     """The Filtered Reasoning Score: the rubric score of the most confident traces."""

@@ -23,7 +23,7 @@ from casekit.evaluation.missing import are_many_unread, unread
 from casekit.evaluation.outputs import FileResponses
 from casekit.evaluation.responses import ModelResponses
 from casekit.evaluation.samples import by_benchmark, write_samples
-from casekit.evaluation.settings import EvaluateSettings
+from casekit.evaluation.settings import FITTED_ON, EvaluateSettings
 from casekit.judge.judge import Judge
 from casekit.notes import note
 from casekit.runs.executors import LOCAL, Executor
@@ -164,7 +164,7 @@ class Evaluation:
     def check(self) -> None:
         self.responses.check()
         for name in self.judge_fitted_on:
-            note("The judge was fitted on solutions to questions of %s, so its scores there may be too high.", name)
+            note(FITTED_ON, name)
 
     @cached_property
     def judge_fitted_on(self) -> list[str]:

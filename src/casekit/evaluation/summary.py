@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from casekit.errors import CasekitError
-from casekit.evaluation.comparison import Measured, compare
+from casekit.evaluation.comparison import Measured, compare, unlike
 from casekit.evaluation.metrics import as_json, benchmark_metrics
 from casekit.evaluation.missing import why_void
 from casekit.evaluation.rankings import rankings
@@ -14,7 +14,7 @@ from casekit.evaluation.settings import FrsSettings
 from casekit.runs.current import ArmResults, Expectation, read_arms
 from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
-from casekit.runs.records import EvaluationRecord
+from casekit.runs.records import EvaluationRecord, TrainingRecord
 from casekit.stats import length
 
 
@@ -58,8 +58,15 @@ def _curated_and_trained(stored: ArmResults) -> Measured:
         curated_by=record.chosen_by if record and stored.role == "judged" else None,
         source=(fingerprint(record.settings.data), record.source.version) if record else None,
         models={each.tokens_key for each in stored.training.values() if each.tokens_key},
+        incidental={f"train.{key}" for each in stored.training.values() for key in _not_deciding(each)},
         settings={name: next(iter(by_seed.values())).settings for name, by_seed in sections.items() if by_seed},
     )
+
+
+def _not_deciding(record: TrainingRecord) -> set[str]:
+    """Return the keys that cannot change the model, or are at their defaults: those that are not among its inputs."""
+    given = {key.split(".")[1] for key in record.inputs or () if key.startswith("train.")}
+    return record.settings.keys() - given if given else set()
 
 
 def _evaluated(arm: Measured, stored: ArmResults) -> tuple[dict[str, Any], list[Sample]]:
@@ -96,7 +103,11 @@ def _rankable(arms: Sequence[Measured]) -> tuple[dict[str, int], list[str]]:
     rated = [(arm, frs["top_percent"]) for arm in arms if (frs := arm.settings.get("evaluate", {}).get("frs"))]
     percents, notes = {}, []
     for arm, percent in rated if len(rated) > 1 else ():
-        causes = (why_void(arm.name, benchmark, "frs", each) for benchmark, each in arm.metrics.items())
+        first = next((each for each, _ in rated if each.name in percents), arm)
+        causes = [why_void(arm.name, benchmark, "frs", each) for benchmark, each in arm.metrics.items()]
+        differences = [unlike(arm, first, benchmark, "accuracy") for benchmark in arm.metrics]
+        differences += ["they were rated by different judges."] * (arm.rated_by != first.rated_by)
+        causes += [f"it is unlike {first.name}: {each}" for each in differences if each]
         if cause := next(filter(None, causes), None):
             notes.append(f"{arm.name} is not ranked by FRS, as {cause}")
         else:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from casekit.benchmarks.gated import GatedText
+from casekit.benchmarks.labelled import is_labelled
 from casekit.curation.decision import Keep
 from casekit.curation.output import DatasetRows
 from casekit.data.scored import ScoredTrace
@@ -117,7 +117,7 @@ class Teacher:
                 "finish_reason": "length" if reply.finish == "length" else "stop",
                 "tokens": reply.tokens,
                 # The source's name may be all that marks a row as gated, and the dataset has another.
-                "gated": GatedText.is_labelled({**trace.columns, "id": trace.id}, keys),
+                "gated": is_labelled({**trace.columns, "id": trace.id}, keys),
             }
             whole = replace(trace, id=name, thinking=answer.thinking, attempt=answer.attempt)
             yield Keep(ScoredTrace(whole, ()), columns=columns)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from casekit.engines.checkpoint import Checkpoint
-
 
 @dataclass(frozen=True)
 class Shape:
@@ -53,11 +51,3 @@ def _mlp_width(layer: Any) -> int:
     """Return the width that a token passes through, which in a mixture of experts is that of several."""
     dense = _size(layer, "intermediate_size") or 4 * _size(layer, "hidden_size")
     return max(dense, _size(layer, "num_experts_per_tok") * (_size(layer, "moe_intermediate_size") or dense))
-
-
-def empty_model(checkpoint: Checkpoint) -> Any:
-    """Build the causal LM without its weights."""
-    import torch
-
-    with torch.device("meta"):
-        return checkpoint.model_class.from_config(checkpoint.config, trust_remote_code=checkpoint.trust_remote_code)

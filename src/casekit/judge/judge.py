@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from casekit.data.memory import Data
 from casekit.data.reading import read_traces
-from casekit.data.scored import ScoredTrace, StepScores, content_key
+from casekit.data.scored import ScoredTrace, StepScores, TraceRef, content_key
 from casekit.data.trace import Part
 from casekit.errors import CasekitError
 from casekit.judge import prompts
@@ -73,14 +73,14 @@ class Judge:
 
     def score(self, question: str, steps: Sequence[str]) -> StepScores:
         """Return, for each aspect, each step's probability of passing."""
-        [trace] = self._score_all([_from_steps(question, steps)], show_progress=False)
+        [trace] = self._score_all([trace_of(question, steps)], show_progress=False)
         return trace.scores
 
     __call__ = score
 
     def score_many(self, traces: Iterable[tuple[str, Sequence[str]]]) -> list[StepScores]:
         """Score many (question, steps) pairs in batches, and return the results in order."""
-        return [trace.scores for trace in self._score_all([_from_steps(*pair) for pair in traces])]
+        return [trace.scores for trace in self._score_all([trace_of(*pair) for pair in traces])]
 
     def score_traces(self, data: Data, part: Part = "both", **data_keys: Any) -> list[ScoredTrace]:
         """Split and score the traces of anything that `read_traces` takes."""
@@ -117,6 +117,10 @@ class Judge:
     def stream(self, traces: Iterable[ScoredTrace], stop: StopRule | None = None) -> Generator[ScoredTrace, None, None]:
         """Fill in the traces' scores, and yield each when it is done or `stop` says so. Memory stays flat."""
         return self._schedule.run(traces, stop)
+
+    def stored(self, ref: TraceRef) -> StepScores:
+        """Return the scores that are known so far."""
+        return self.store.get(ref.key) or StepScores(self.aspects, ref.steps)
 
     def merge(self, traces: Iterable[tuple[str, StepScores]], judged_traces: int, usage: Counter[str]) -> None:
         """Count as our own what another process has judged and stored."""
@@ -207,7 +211,7 @@ def _reopen(settings: JudgeSettings, key: str, aspects: Sequence[Aspect], expect
     return judge
 
 
-def _from_steps(question: str, steps: Sequence[str]) -> ScoredTrace:
+def trace_of(question: str, steps: Sequence[str]) -> ScoredTrace:
     if isinstance(steps, str):
         raise CasekitError("`steps` is one text, but must be a list of steps. Pass split_steps(text).")
     steps = list(steps)

@@ -8,7 +8,8 @@ import numpy as np
 from casekit.data.scored import StepScores
 from casekit.errors import CasekitError
 from casekit.judge.faults import FAULTS, Fault, Solution, faulty_copy
-from casekit.judge.pool import Pool, score_many
+from casekit.judge.pool import Pool
+from casekit.judge.sharing import score_many
 from casekit.judge.validation.metrics import auc
 from casekit.judge.validation.settings import CheckSettings
 from casekit.stats import Rows, bootstrap_metrics

@@ -17,7 +17,7 @@ from casekit.judge.fitted.fitting import fit_judge
 from casekit.judge.fitted.settings import FitSettings
 from casekit.judge.judge import Judge
 from casekit.judge.labels import LabelledTrace, read_labels
-from casekit.judge.scorers.registry import can_write
+from casekit.judge.scorers.registry import can_write, require_writing
 from casekit.judge.settings import JudgeSettings
 from casekit.judge.store import ScoreStore
 from casekit.judge.validation.agreement import Judged, agreement, worst_disagreements
@@ -129,10 +129,7 @@ def measure_agreement(
 
 def _best_of_n(judge: Judge, aspects: Collection[str]) -> Judge:
     """Make the paper's baseline from the same model, for these of the judge's aspects."""
-    if not can_write(judge.settings):
-        raise CasekitError(
-            "A fitted judge or a function cannot write, so it has no Best-of-N. Unset agreement.best_of_n."
-        )
+    require_writing(judge.settings, "agreement.best_of_n", "judge.model")
     definitions = judge.settings.aspects or dict.fromkeys(judge.aspects)
     asked = {name: text for name, text in definitions.items() if name in aspects}
     keys = {"method": "best_of_n", "aspects": asked, "samples": None, "prompt": None}

@@ -49,8 +49,7 @@ class ScoreStore(ParquetCache):
         if self._unnamed:
             self._unnamed.difference_update(table["key"].to_pylist())
         self._unnamed.update(table["key"].filter(unnamed).to_pylist())
-        if "gated" in table.column_names:
-            self._gated.update(table["key"].filter(table["gated"]).to_pylist())
+        self._gated.update(table["key"].filter(table["gated"]).to_pylist())
         columns = [table[aspect].combine_chunks() for aspect in self.aspects]
         scores = np.stack([column.values.to_numpy(zero_copy_only=False) for column in columns], axis=1)
         bounds = columns[0].offsets.to_numpy().astype(np.int64) * len(self.aspects)
@@ -111,13 +110,14 @@ class ScoreStore(ParquetCache):
 
     def fetch(self, keys: Collection[str]) -> dict[str, ScoredTrace]:
         """Read a few traces, by key, without indexing a store that may hold millions."""
-        found: dict[str, ScoredTrace] = {}
+        found, gated = dict[str, ScoredTrace](), set[str]()
         for row in self.scan(self._schema.names, keys):
             scores = _scores(((aspect, row[aspect]) for aspect in self.aspects), row["windowed"], row["failures"])
             if row["key"] not in found or scores.verdicts >= found[row["key"]].scores.verdicts:
                 found[row["key"]] = ScoredTrace.from_steps(row["question"], row["steps"], row["id"], scores)
-            if row.get("gated"):
-                found[row["key"]].trace.columns["gated"] = True
+            gated |= {row["key"]} if row["gated"] else set()
+        for key in gated:
+            found[key].trace.columns["gated"] = True
         return found
 
     def pool_keys(self) -> set[str]:

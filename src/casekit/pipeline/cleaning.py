@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from casekit.errors import CasekitError
 from casekit.recipe.model import Recipe
 from casekit.runs.files import leftovers
-from casekit.runs.folder import TRAINING, Trial, lock_of
+from casekit.runs.folder import TRAINING, Trial, claimed, lock_of
 from casekit.runs.records import StageName, TrainingRecord
 from casekit.runs.set_aside import SET_ASIDE
 from casekit.runs.workers import Workers
@@ -21,8 +21,11 @@ logger = logging.getLogger(__name__)
 
 
 def clean(recipe: Recipe, delete: bool = False) -> dict[str, Any]:
-    entries = []
-    for name in recipe.arms if Workers.current().is_main else ():
+    if not Workers.current().is_main:
+        return {}
+    judges = sorted(recipe.output_dir.glob(f"{SET_ASIDE}/judge-*")) if "judge" in claimed(recipe.output_dir) else []
+    entries = [_entry(None, place, delete) for place in judges]
+    for name in recipe.arms:
         arm_folder = Trial(recipe.output_dir, name, 0).arm_folder
         for folder in (arm_folder, *sorted(arm_folder.glob("seed-*"))) if arm_folder.is_dir() else ():
             try:
@@ -55,7 +58,7 @@ def _checkpoints_of(place: Path) -> str | None:
     return None
 
 
-def _entry(arm: str, place: Path, delete: bool) -> dict[str, Any]:
+def _entry(arm: str | None, place: Path, delete: bool) -> dict[str, Any]:
     kinds = {SET_ASIDE: place.name.partition("-")[0], "checkpoints": "checkpoints of a model that was replaced"}
     what = kinds.get(place.parent.name, "what a killed job was writing")
     with suppress(CasekitError):

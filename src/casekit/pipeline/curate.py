@@ -70,12 +70,15 @@ class Curate(Stage):
         logger.info("Curating%s with the strategy %s.", which, curation.settings.strategy)
         self.workspace.close_judges(but=curation.pool.judge)
         used = curation.judge.usage.copy() if curation.judge else Counter()
-        with resumable(self.folder, key := self.key()):
-            curation.run(self.trial, StageRecord(key=key, inputs=self._inputs), self.workspace.filtered)
+        with resumable(self.folder, self.key()):
+            curation.run(self.trial, self.begin(), self.workspace.filtered)
         # The sets that an earlier strategy drew for each seed would stand in for this one.
         for folder in () if curation.strategy.per_seed else sorted(self.folder.glob("seed-*")):
             set_aside(folder, "dataset")
         return {"usage": dict(curation.judge.usage - used)} if curation.judge else {}
+
+    def begin(self) -> StageRecord:
+        return StageRecord(key=self.key(), inputs=self._inputs)
 
     def summary(self) -> Result:
         stored = read_curation(self.trial)

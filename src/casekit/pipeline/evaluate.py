@@ -11,13 +11,11 @@ from casekit.evaluation.settings import EvaluateSettings
 from casekit.evaluation.stage import Evaluation, TrainingRows, check_evaluation, evaluate
 from casekit.integrations.wandb.stages import log_evaluation
 from casekit.pipeline import needs
-from casekit.pipeline.inputs import inputs_of
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Result
 from casekit.runs.files import weights_of
 from casekit.runs.keys import fingerprint
 from casekit.runs.reader import damage, read_curation, read_training
-from casekit.runs.records import StageRecord
 
 logger = logging.getLogger(__name__)
 
@@ -53,9 +51,8 @@ class Evaluate(Stage):
 
     def _run(self) -> Result:
         logger.info("Evaluating %s, seed %d", self.trial.arm, self.trial.seed)
-        begun = StageRecord(inputs=inputs_of(self.arm, "evaluate"), key=self.key())
         rows = TrainingRows(self._trained_questions(), self._is_decontaminated) if self._is_trained else None
-        evaluate(self.settings, self.model, self.trial, self.workspace.executor(self.arm), begun, rows)
+        evaluate(self.settings, self.model, self.trial, self.workspace.executor(self.arm), self.begin(), rows)
         return {}
 
     def summary(self) -> Result:

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from casekit.generation.stage import Teacher
 from casekit.pipeline import needs
-from casekit.pipeline.inputs import inputs_of
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Result
 from casekit.runs.cache import written_after
-from casekit.runs.records import GenerationRecord, StageRecord
+from casekit.runs.records import GenerationRecord
 
 
 class Generate(Stage):
@@ -29,12 +28,11 @@ class Generate(Stage):
 
     def run(self, force: bool) -> Result:
         self.workspace.close_judges()
-        begun = StageRecord(key=self.key(), inputs=inputs_of(self.arm, "generate"))
         # Forcing a later stage must not cost the teacher's replies.
         before = written_after.set(written_after.get() if force else 0)
         try:
             self.workspace.launch.run_on_main(
-                lambda: self.teacher.run(self.trial, self.workspace.executor(self.arm), begun)
+                lambda: self.teacher.run(self.trial, self.workspace.executor(self.arm), self.begin())
             )
         finally:
             written_after.reset(before)

@@ -20,7 +20,7 @@ from casekit.runs.current import Expectation
 from casekit.runs.folder import CURATION, Trial
 from casekit.runs.keys import fingerprint
 from casekit.runs.records import CurationRecord, Input, Inputs, StageName, StageRecord
-from casekit.settings import Settings
+from casekit.settings import Settings, file_in
 
 _NAMES_FILES = re.compile(
     r".*\.(path|model|student|tokenizer|benchmarks|outputs|labels|chat_template_path|strategy|filters)(\.\d+)?"
@@ -139,12 +139,9 @@ def _location(key: str, value: Any) -> str | None:
     """Return what may be a local path in a value: all of it, or the file of `NAME=FILE` or `FILE.py:FUNCTION`."""
     if not isinstance(value, str) or not _NAMES_FILES.fullmatch(key):
         return None
-    if ".py:" in value:
-        return os.path.expanduser(value.rpartition(":")[0])  # noqa: PTH111
-    if ".strategy" in key or ".filters" in key:
-        return None
-    named = re.fullmatch(r"[\w.-]+=(.+)", value) if not os.path.lexists(value) else None
-    return os.path.expanduser(named[1] if named else value)  # noqa: PTH111
+    _, file, function = file_in(value)
+    is_built_in = not function and (".strategy" in key or ".filters" in key)
+    return None if is_built_in else os.path.expanduser(file)  # noqa: PTH111
 
 
 def _content(location: str, run: Path) -> str | None:

@@ -7,9 +7,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from casekit.benchmarks.catalog import distinct_entries, load_benchmarks
 from casekit.benchmarks.overlap import BenchmarkFinder
 from casekit.curation.answers import checking_identity
+from casekit.curation.filters.contamination import DecontaminateSettings
 from casekit.curation.filters.defects import DEFECTS
 from casekit.curation.inspection import InspectedRow, Inspector, SourceRows
 from casekit.data.settings import DataSettings
@@ -104,8 +104,9 @@ def _all_of(arm: Arm) -> DataSettings:
 def _benchmarks(workspace: Workspace) -> BenchmarkFinder | None:
     """Load those that the recipe names, and no others: a local file is inspected without the network."""
     sections = (arm.curate.decontaminate for arm in workspace.recipe.arms.values() if arm.curate)
-    named = [*workspace.benchmarks, *(entry for each in sections for entry in getattr(each, "benchmarks", ()))]
-    return BenchmarkFinder(load_benchmarks(distinct_entries(named), key="curate.decontaminate")) if named else None
+    given = [each for each in sections if isinstance(each, DecontaminateSettings)] or [DecontaminateSettings()]
+    settings = given[0].including([*workspace.benchmarks, *(entry for each in given for entry in each.benchmarks)])
+    return settings.finder() if settings.benchmarks else None
 
 
 def _cleaning(recipe: Recipe, summary: Result) -> str | None:
@@ -118,6 +119,8 @@ def _cleaning(recipe: Recipe, summary: Result) -> str | None:
     for name, arm in recipe.arms.items():
         if arm.data and not (arm.curate and (is_file or "strategy" in arm.curate.model_fields_set)):
             words.insert(0, f"{'' if name == 'default' else f'arms.{name}.'}curate.strategy=none")
+    if has_copies and any(arm.curate and not arm.curate.decontaminate for arm in recipe.arms.values()):
+        words.append("curate.decontaminate=auto")
     if 2 * summary["unusable_rows"] >= summary["rows"]:
         words.append("data.max_unusable_fraction=1")
     return shlex.join(["casekit", "curate", *recipe.command, *words])

@@ -8,6 +8,7 @@ import atexit
 import logging
 import os
 import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
@@ -17,19 +18,35 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from yaml import YAMLError
 
-from casekit.benchmarks.catalog import is_gated
+from casekit.benchmarks.labelled import is_gated
+from casekit.curation.decision import Drop
+from casekit.curation.dropped import DROPPED, DroppedSample
+from casekit.curation.output import DECISIONS
 from casekit.curation.settings import CurateSettings
 from casekit.data.mixture import open_traces
+from casekit.data.scored import ScoredTrace, TraceRef
 from casekit.data.settings import DataSettings
+from casekit.data.trace import Trace
 from casekit.errors import CasekitError
+from casekit.evaluation.settings import FITTED_ON
 from casekit.judge.settings import MINI, MINI_VERSIONS
+from casekit.judge.store import ScoreStore
 from casekit.pipeline.inputs import inputs_of
 from casekit.recipe.documents import RECIPE_DIR
 from casekit.recipe.loading import load_recipe
 from casekit.recipe.model import Arm, within_folder
 from casekit.recipe.values import read_yaml, write_yaml
-from casekit.runs.files import atomic_write, exclusive, format_of, read_json, read_rows, write_json, write_table
-from casekit.runs.folder import CURATION, JUDGE, RECIPE, TRAINING, Trial, claimed
+from casekit.runs.files import (
+    atomic_write,
+    exclusive,
+    format_of,
+    read_json,
+    read_rows,
+    with_columns,
+    write_json,
+    write_table,
+)
+from casekit.runs.folder import CURATION, DROPPED_SAMPLE, JUDGE, RECIPE, TRAINING, Trial, claimed
 from casekit.runs.keys import fingerprint
 from casekit.runs.records import StageName, TrainingRecord
 from casekit.runs.set_aside import set_aside
@@ -43,6 +60,11 @@ _GONE = {"splitter", "quantization"}
 _SURPRISAL_KEYS = {"model", "revision", "dtype", "device", "context", "trust_remote_code"}
 # These could change while a result stayed the same, and so were no part of the hash in its provenance.
 _CONFIRMED = {"inputs", "key", "shortcut"}
+_FATES = {"unusable_rows": "could not be trained on", "overlong_rows": "were longer than train.max_length"}
+_MASKS = (
+    "**Failing steps are masked, not removed.** A trainer that reads `messages` trains on them. Only `casekit train` "
+    "leaves the spans in `masked_thinking` and `masked_attempt` out of the loss."
+)
 
 
 def migrate(folder: Path, for_work: bool = False) -> Path:
@@ -183,6 +205,8 @@ def _origin(file: Path, record: Fields) -> Fields | None:
 def _curation(old: Fields, file: Path) -> Fields:
     new = {key: value for key, value in old.items() if key not in ("fingerprint", "files")}
     new["origin"] = _origin(file.with_name("dataset.origin.json"), old)
+    if new["origin"]:
+        new["origin"]["masks"] = _MASKS
     strategy, settings = old["summary"]["strategy"], old["settings"]
     if settings["judge"]:
         settings["judge"]["model"] = _judge_name(settings["judge"]["model"])
@@ -194,6 +218,9 @@ def _curation(old: Fields, file: Path) -> Fields:
         new["summary"]["asked_for"] = settings["curate"]["size"]
     with suppress(OSError, pa.ArrowInvalid):
         _add_parts(file.parent, settings["data"]["part"])
+        _add_dropped_sample(file.parent, new)
+        for name, schema in (("decisions.parquet", DECISIONS), (DROPPED_SAMPLE, DROPPED)):
+            write_table(file.parent / name, with_columns(pq.read_table(file.parent / name), schema))
     exported = (name.removeprefix("export/") for name in old.get("files") or () if name.startswith("export/"))
     control = bool(old.get("control")) or strategy in ("random", "length_matched", "random_prune")
     return new | {
@@ -222,6 +249,31 @@ def _add_parts(folder: Path, judged: str) -> None:
     write_table(folder / "decisions.parquet", table.append_column("part", pa.array(parts, pa.string())))
 
 
+def _add_dropped_sample(folder: Path, record: Fields) -> None:
+    """Draw the sample that the first release did not keep. Of its dropped rows, only the score store has the text."""
+    if (folder / DROPPED_SAMPLE).exists():
+        return
+    run = next(each for each in folder.parents if each.name == "arms" and RECIPE in claimed(each.parent)).parent
+    store = ScoreStore.open(scores) if ((scores := run / (record["scores"] or "")) / JUDGE).exists() else None
+    stored = store.pool_keys() if store else set()
+    decisions = read_rows(folder / "decisions.parquet", ["id", "key", "action", "reason", "text"])
+    drops = [row for row in decisions if row["action"] == "drop_row" and (row["text"] or row["key"] in stored)]
+    sample = DroppedSample([reason for each in record["summary"]["filters"] for reason in each["gated_reasons"]])
+    for index, row in enumerate(drops):
+        sample.add(Drop(TraceRef(index, row["id"], row["key"], 0, 0), row["reason"]))
+
+    def read(indices: Sequence[int]) -> Iterator[ScoredTrace]:
+        found = store.fetch({drops[index]["key"] for index in indices}) if store else {}
+        for row in map(drops.__getitem__, indices):
+            question, steps = (each.question, each.steps) if (each := found.get(row["key"])) else ("", [])
+            if record["settings"]["data"]["part"] == "thinking":
+                yield ScoredTrace(Trace(row["id"], question, "".join(steps), ""), steps, len(steps))
+            else:
+                yield ScoredTrace.from_steps(question, steps, row["id"])
+
+    sample.write(folder / DROPPED_SAMPLE, read, set(record["sampled"]))
+
+
 def _was_thinking(row: Fields, place: int, text: str, thinking_went_on: list[bool]) -> bool:
     """Place a step among the kept ones. At the thinking's end, only the last step of a part lacks a line break."""
     start, thinking = sum(row["step_lengths"][:place]), row["thinking"]
@@ -246,6 +298,7 @@ def _training(old: Fields, file: Path) -> Fields:
         "key": old.get("shortcut") or old["fingerprint"],
         "tokens_key": old.get("key"),
         "checkpoints": checkpoints,
+        "notes": [f"{count:,} rows {fate}." for key, fate in _FATES.items() if (count := old["check"][key])],
     }
 
 
@@ -257,6 +310,7 @@ def _evaluation(old: Fields, file: Path) -> Fields:
     is_clean = curation is not None and "decontaminate" in read_json(curation)["settings"]["curate"]
     was_trained = (seed / "model").exists() and str(old["model"]).endswith(f"{seed.name}/model")
     key = fingerprint([old["setup"], old["responses"]])
+    new["notes"] = [FITTED_ON % name for name in old["judge_fitted_on"]]
     return {"grading": 1} | new | {"key": key, "final": old["complete"], "decontaminated": is_clean or not was_trained}
 
 

@@ -9,13 +9,13 @@ from casekit.data.mixture import open_traces
 from casekit.data.reader import spread
 from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow, Trace
-from casekit.engines.base import OPEN_BATCHES
+from casekit.engines.base import BATCH_TOKENS, OPEN_BATCHES
 from casekit.engines.checkpoint import Checkpoint
 from casekit.engines.settings import EngineSettings
 from casekit.hardware.layout import Need
 from casekit.hardware.memory import Inference, Training
 from casekit.hardware.settings import Method
-from casekit.hardware.shape import Shape, empty_model
+from casekit.hardware.shape import Shape
 from casekit.judge.judge import Judge
 from casekit.judge.pool import Pool
 from casekit.recipe.model import Arm
@@ -25,7 +25,6 @@ _TOKENISED = 8
 CHARACTERS_A_TOKEN = 3
 _BESIDE_A_TRACE = 3072
 """The tokens of a judge's rubric, and of the probes in flight."""
-_BATCH_TOKENS = 8192
 _RESPONSES = 4
 """A generator should have room for this many more responses of full length. Most are far shorter."""
 
@@ -158,14 +157,14 @@ def _writer(name: str, settings: EngineSettings, max_tokens: int) -> _Model:
 def _judge_of(pool: Pool, lazy: bool) -> list[_Model]:
     """Return the pool's judge, unless the store leaves it nothing to do."""
     rows = pool.usable(spread(len(pool)))
-    sizes = [sum(map(len, (row.question, *row.steps))) for row in rows if pool.stored(row.ref).unjudged]
+    sizes = [sum(map(len, (row.question, *row.steps))) for row in rows if pool.judge.stored(row.ref).unjudged]
     return _judge(pool.judge, max(sizes) // CHARACTERS_A_TOKEN, lazy) if sizes else []
 
 
 def _judge(judge: Judge, tokens: int, lazy: bool) -> list[_Model]:
     # A fitted judge runs its backbone, and a function no model of ours.
     checkpoint, settings = getattr(judge.scorer.engine, "checkpoint", None), judge.settings
-    others = (settings.batch_tokens or _BATCH_TOKENS) * (OPEN_BATCHES if lazy else 1)
+    others = (settings.batch_tokens or BATCH_TOKENS) * (OPEN_BATCHES if lazy else 1)
     if checkpoint is None and settings.engine != "openai":
         return []
     if checkpoint is not None:
@@ -190,9 +189,7 @@ def _is_placed(settings: EngineSettings) -> bool:
 def _needs(models: list[_Model]) -> Iterator[Inference]:
     for model in models:
         settings = model.settings
-        checkpoint = Checkpoint(model.name, settings.revision, settings.trust_remote_code)
-        if adapter := checkpoint.adapter:
-            checkpoint = replace(checkpoint, name=adapter["base_model_name_or_path"], revision=adapter.get("revision"))
+        checkpoint = Checkpoint(model.name, settings.revision, settings.trust_remote_code).base
         if not (shape := _shape(checkpoint)):
             continue
         context, on_vllm = checkpoint.context(settings.context), settings.engine == "vllm"
@@ -203,7 +200,7 @@ def _needs(models: list[_Model]) -> Iterator[Inference]:
             # Given a context, vLLM starts only if all of it fits its cache.
             longest=context if on_vllm and settings.context else min(model.longest, context),
             others=min(model.others, _RESPONSES * context),
-            batch=settings.batch_tokens or _BATCH_TOKENS,
+            batch=settings.batch_tokens or BATCH_TOKENS,
             bytes_each=bytes_each,
             weight_bytes=_quantised_bytes(checkpoint) or bytes_each,
             splits_heads=on_vllm,
@@ -220,6 +217,6 @@ def _quantised_bytes(checkpoint: Checkpoint) -> float | None:
 def _shape(checkpoint: Checkpoint) -> Shape | None:
     """Return None for a model that transformers cannot build as a causal LM, such as some reward models."""
     try:
-        return Shape.of(empty_model(checkpoint))
+        return Shape.of(checkpoint.empty_model())
     except ValueError:
         return None

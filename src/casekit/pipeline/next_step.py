@@ -1,14 +1,16 @@
 """The command that takes a run folder further, for a run that has trained nothing yet."""
 
+import json
 import shlex
 from collections.abc import Sequence
 
+from casekit.curation.settings import CurateSettings
 from casekit.recipe.model import Recipe
 from casekit.runs.current import ArmResults
 from casekit.runs.records import RANK
 
 _CONTROL = "uncurated"
-_FILTERS_OFF = {"drop_defects": "false", "deduplicate": "false", "answers": "any", "balance": "null", "filters": "[]"}
+_FILTERS = {"drop_defects", "deduplicate", "answers", "balance", "filters"}
 
 
 def next_step(recipe: Recipe, stored: Sequence[ArmResults]) -> str | None:
@@ -36,7 +38,8 @@ def next_step(recipe: Recipe, stored: Sequence[ArmResults]) -> str | None:
     if needs_control:
         # The control would inherit the filters, and a set that was only cleaned would be compared with itself.
         given = {key for arm in arms.values() if arm.curate for key in arm.curate.model_dump(exclude_defaults=True)}
-        unfiltered = [f"{key}={off}" for key, off in _FILTERS_OFF.items() if key in given]
+        defaults = CurateSettings().model_dump(mode="json", include=_FILTERS & given)
+        unfiltered = [f"{key}={off if isinstance(off, str) else json.dumps(off)}" for key, off in defaults.items()]
         words += [f"arms.{_CONTROL}.curate.{setting}" for setting in ("strategy=none", *unfiltered)]
     aim = "fine-tune on the curated and the uncurated data, and compare" if needs_control else "fine-tune and evaluate"
     student = "" if has_student else ", with your model's Hub id or folder as MODEL"

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
-from typing import get_args
 
 from casekit.data.hub import asking_once
 from casekit.errors import CasekitError
@@ -24,8 +23,6 @@ from casekit.recipe.values import write_yaml
 from casekit.runs.cache import written_after
 from casekit.runs.files import atomic_write, exclusive, remove_leftovers
 from casekit.runs.folder import RECIPE, REPLIES, claim, lock_of
-from casekit.runs.records import StageName
-from casekit.runs.set_aside import RESULTS
 from casekit.runs.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -152,7 +149,7 @@ class Runner:
             scratch.write_text(write_yaml(recipe.resolved()), encoding="utf-8")
 
 
-_PRODUCTS = dict(zip(get_args(StageName), RESULTS, strict=True))
+_PRODUCTS = {"generate": "generation", "curate": "dataset", "train": "model", "evaluate": "evaluation"}
 
 
 def run_stage(stage: Stage, force: bool) -> Result:

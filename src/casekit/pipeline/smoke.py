@@ -20,7 +20,7 @@ from casekit.curation.estimate import estimate_curation, time_judge
 from casekit.curation.stage import NothingKept
 from casekit.data.hub import asking_once
 from casekit.data.memory import as_location
-from casekit.data.mixture import PoolSettings
+from casekit.data.mixture import PoolSettings, sources_of
 from casekit.data.reader import spread
 from casekit.data.reading import TraceSource
 from casekit.data.scored import ScoredTrace
@@ -164,8 +164,17 @@ def _small_curation(arm: Arm, rows: _Rows | None, model: str | None) -> Arm:
     assert arm.curate and arm.data and rows
     some = list({row.id: row for row in (*rows.longest[:_ROWS], *rows.typical)}.values())
     curate = arm.curate.model_copy(update={"size": min(arm.curate.size, max(1, len(some) // 4))})
-    data = PoolSettings(path=as_location(some), part=arm.data.part, max_unusable_fraction=1)
-    return arm.model_copy(update={"data": data, "curate": curate})
+    return arm.model_copy(update={"data": _in_memory(some, arm.data), "curate": curate})
+
+
+def _in_memory(rows: Sequence[Trace], source: DataSettings) -> PoolSettings:
+    """Make a source of some of another's rows. The columns that it leaves unread stay so."""
+    given = (each.columns for each in (source, *sources_of(source).values()))
+    written = ("id", "question", "thinking", "attempt")
+    columns: dict[Any, Any] = {
+        field: name for each in given for field, name in each.items() if not name and field not in written
+    }
+    return PoolSettings(path=as_location(rows), columns=columns, part=source.part, max_unusable_fraction=1)
 
 
 def _small_training(arm: Arm, rows: _Rows | None, model: str | None) -> Arm:
@@ -225,7 +234,7 @@ class _Whole:
             return cls(first.arm, own, len(group) * first.plan()["responses"])
         if first.arm.generate and own:
             # The judge is timed on the few responses that there are.
-            data = PoolSettings(path=as_location(own.typical), part=first.arm.given_data().part)
+            data = _in_memory(own.typical, first.arm.require_data())
             arm = _apart(first.arm, scratch / "estimate").model_copy(update={"generate": None, "data": data})
             return cls(arm, own, own.count / len(own.typical))
         # Arms share the scores of a source, so the first that judges it stands for them.

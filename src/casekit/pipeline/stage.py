@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from casekit.pipeline.inputs import RecipeExpectation
+from casekit.pipeline.inputs import RecipeExpectation, inputs_of
 from casekit.pipeline.needs import Workload
 from casekit.pipeline.workspace import Result, Workspace
 from casekit.recipe.model import Arm
@@ -47,6 +47,10 @@ class Stage(ABC):
     @abstractmethod
     def summary(self) -> Result:
         """Describe the stored result."""
+
+    def begin(self) -> StageRecord:
+        """Begin the record, for the work to finish. The inputs are hashed first, so that a later edit shows as one."""
+        return StageRecord(inputs=inputs_of(self.arm, self.name), key=self.key())
 
     def log(self) -> None:
         """Log the stored result to W&B, unless that has it."""

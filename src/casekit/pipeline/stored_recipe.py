@@ -15,7 +15,7 @@ from casekit.pipeline.migration import migrate
 from casekit.recipe.documents import Overrides, parse_overrides
 from casekit.recipe.loading import load_recipe
 from casekit.recipe.model import Recipe
-from casekit.runs.folder import RECIPE, Trial
+from casekit.runs.folder import RECIPE, Trial, claimed
 from casekit.runs.reader import read_curation, read_evaluation, read_training
 
 logger = logging.getLogger(__name__)
@@ -47,6 +47,8 @@ def recipe_of_run(path: str | None, overrides: Sequence[str]) -> Recipe:
     folder = migrate(folder)
     # The folder may have been moved, or be named from elsewhere than where it was made.
     file, place = folder / "recipe.yaml", f"output_dir={os.path.join(os.curdir, folder)}"  # noqa: PTH118
+    if not file.exists():
+        return load_recipe(None, [*overrides, place], opens_models=False)
     last = load_recipe(file, [place], opens_models=False).all_arms
     arms: dict[str, dict[str, Any]] = {name: {} for name in last}
     for name in sorted(each.name for each in folder.glob("arms/*") if each.is_dir() and each.name not in last):
@@ -67,7 +69,8 @@ def _require_run(recipe: Recipe) -> Recipe:
 
 
 def _require_folder(folder: Path) -> None:
-    if not (folder / "recipe.yaml").is_file():
+    # `fit` stores a judge, and no recipe.
+    if not ((folder / RECIPE).is_file() or "judge" in claimed(folder)):
         raise CasekitError(
             f"{folder} holds no run of casekit. Name a run's output_dir or recipe, or first run `casekit curate`."
         )

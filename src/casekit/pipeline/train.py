@@ -1,26 +1,30 @@
 """The stage that fine-tunes a student. TRL takes seconds to import, so the runner imports this only to train."""
 
-from functools import partial
+from functools import cached_property, partial
 
-from casekit.benchmarks.overlap import BenchmarkFinder
+from casekit.curation.filters.base import FilterContext
+from casekit.curation.filters.chain import Filters, FilterSettings
+from casekit.curation.filters.contamination import Decontaminate
 from casekit.data.mixture import open_traces
 from casekit.data.settings import DataSettings
 from casekit.errors import CasekitError
 from casekit.integrations.wandb.stages import live_training, log_training
+from casekit.judge.pool import Pool
+from casekit.notes import note
 from casekit.pipeline import needs
 from casekit.pipeline.curate import curate_settings
-from casekit.pipeline.inputs import inputs_of
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Result
-from casekit.runs.folder import TRAINING
 from casekit.runs.logger import OpenLogger
-from casekit.runs.provenance import model_origin
-from casekit.runs.reader import read_curation, read_training
+from casekit.runs.reader import read_training
 from casekit.training.check import check_training
+from casekit.training.examples import Screen
 from casekit.training.job import TrainingJob
 from casekit.training.settings import TrainSettings
 from casekit.training.stage import train
 from casekit.training.student import Student
+
+_UNCURATED = "With a `curate` key, this arm needs curate.strategy=none too, or its rows will be pruned."
 
 
 class Train(Stage):
@@ -42,12 +46,17 @@ class Train(Stage):
         if self.is_ready and (name := repr((self.settings, self.data))) not in self.workspace.checked:
             self.workspace.checked.add(name)
             if self.why_not_current():
-                check_training(self.settings, self.data, self._benchmarks)
+                check_training(self.settings, self.data, self._screen)
 
     def plan(self) -> Result:
         if not self.is_ready:
             return self._plan_uncurated() if self.has_traces else {}
-        return check_training(self.settings, self.data, self._benchmarks)
+        return check_training(self.settings, self.data, self._screen) | {"awaits_curation": False}
+
+    def reopen(self) -> None:
+        super().reopen()
+        vars(self).pop("_screen", None)
+        self.notes.clear()
 
     def reuses(self) -> str | None:
         return f"the model in {found[0]} will serve" if self.is_ready and (found := self.job().find()) else None
@@ -59,20 +68,8 @@ class Train(Stage):
 
     def run(self, force: bool) -> Result:
         self.workspace.close_judges()
-        is_main = self.workspace.workers.is_main
-        inputs = inputs_of(self.arm, "train") if is_main else None
-        job = self.job()
-        record, reused = train(
-            job, self.open_logger or partial(live_training, self.arm.wandb, self.trial), inputs, force
-        )
-        if is_main:
-            # The key comes last, so that a job that is killed before the held-out loss is known is not finished.
-            record.key, record.notes = job.key, self.notes
-            curation = read_curation(self.trial) if self.arm.curate else None
-            data = curation.record if curation else self.arm.require_data()
-            record.origin = model_origin(record, self.settings, job.student.checkpoint.version, data)
-            record.write(self.trial.model / TRAINING)
-        return {"skipped": reused}
+        logger = self.open_logger or partial(live_training, self.arm.wandb, self.trial)
+        return {"skipped": train(self.job(), logger, self.begin(), force)}
 
     def summary(self) -> Result:
         record = read_training(self.trial)
@@ -92,7 +89,7 @@ class Train(Stage):
 
     def job(self) -> TrainingJob:
         source = open_traces(self.data) if self.arm.curate else self.workspace.source(self.data)
-        return TrainingJob(self.settings, source, self.trial, self._benchmarks)
+        return TrainingJob(self.settings, source, self.trial, self._screen)
 
     @property
     def settings(self) -> TrainSettings:
@@ -110,9 +107,25 @@ class Train(Stage):
             )
         return self.arm.require_data()
 
-    @property
-    def _benchmarks(self) -> BenchmarkFinder | None:
-        return None if self.arm.curate else self.workspace.benchmark_finder
+    @cached_property
+    def _screen(self) -> Screen | None:
+        if self.arm.curate:
+            return None
+        pool = Pool(self.workspace.source(self.data), self.workspace.judge(self.arm))
+        filters = Filters(FilterContext(pool, None), FilterSettings().evaluated_on(self.workspace.benchmarks), list)
+
+        def removed() -> dict[int, str]:
+            try:
+                filtered = filters.run(self.workspace.filtered)
+            except CasekitError as error:
+                raise CasekitError(f"{error}\n{_UNCURATED}") from None
+            for each in filtered.stages:
+                if each["stage"] == Decontaminate.stage and (count := sum(each["removed"].values())):
+                    message = "%d rows copy a question that an arm is evaluated on, and are left out. %s %s"
+                    note(message, count, Decontaminate.remedy, _UNCURATED)
+            return {index: removal.reason for index, removal in filtered.removed.items()}
+
+        return Screen(filters.identity, removed)
 
     def _plan_uncurated(self) -> Result:
         """Check the source in place of a set that is still to be curated. A long row may yet be pruned or left out."""
@@ -121,10 +134,9 @@ class Train(Stage):
             data = data.model_copy(update={"limit": min(limit, data.limit or limit)})
         may_shrink = settings.overlong == "error" and curate.may_shorten_or_drop
         check = check_training(settings.model_copy(update={"overlong": "drop"}) if may_shrink else settings, data)
-        warnings = ["The data is not curated yet, so these figures are for the uncurated rows."]
         if may_shrink and check["overlong_rows"]:
-            warnings.append(
+            note(
                 "If a row is still too long after curation, training stops: "
                 "raise train.max_length, or set train.overlong to drop or truncate."
             )
-        return {**check, "warnings": [*warnings, *check["warnings"]]}
+        return check | {"awaits_curation": True}

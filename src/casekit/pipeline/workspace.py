@@ -1,10 +1,7 @@
 """What the stages of one command share: the recipe, the processes, and what has been opened."""
 
-from functools import cached_property
 from typing import Any
 
-from casekit.benchmarks.catalog import distinct_entries, load_benchmarks
-from casekit.benchmarks.overlap import BenchmarkFinder
 from casekit.curation.filters.chain import Filtered
 from casekit.data.mixture import open_traces
 from casekit.data.reading import TraceSource
@@ -73,10 +70,6 @@ class Workspace:
                 "set ray=null, and raise judge.concurrency."
             )
         return RayExecutor(arm.ray)
-
-    @cached_property
-    def benchmark_finder(self) -> BenchmarkFinder | None:
-        return BenchmarkFinder(load_benchmarks(distinct_entries(self.benchmarks))) if self.benchmarks else None
 
     def join(self) -> None:
         timeouts = [arm.train.timeout for arm in self.recipe.arms.values() if arm.train]

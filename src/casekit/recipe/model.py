@@ -90,7 +90,7 @@ class Arm(Settings):
 
     def curated_folder(self, trial: Trial) -> Path:
         """Return the folder that holds the trial's `dataset/` and decisions."""
-        return trial.folder if self.draws_for_each_seed else trial.arm_folder
+        return trial.curation_folder(self.draws_for_each_seed)
 
     def trials(self, name: str) -> list[Trial]:
         return [Trial(self.output_dir, name, seed) for seed in self.seeds]

@@ -7,6 +7,7 @@ from typing import Any
 
 from casekit.evaluation.measures import HELD_OUT, amount, measure_of
 from casekit.report.charts import minus
+from casekit.runs.provenance import redact_paths
 
 
 def figure(value: float | None, style: str = ",.0f", scale: float = 1) -> str:
@@ -57,5 +58,5 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "gap": gap,
     "hue": hue,
     "short_name": short_name,
-    "indented": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+    "published": lambda settings: json.dumps(redact_paths(settings), indent=2, ensure_ascii=False),
 }

@@ -111,9 +111,8 @@ def curated_pool(arm: ArmResults, curation: StoredCuration, embedded: int) -> Cu
     stored = store.fetch(set(record.sampled)) if store else {}
     sampled = [stored[key] for key in record.sampled if key in stored]
     sampled_ids = list(dict.fromkeys(each.id for each in sampled if each.id in row_outcomes.outcomes))
-    readable = row_outcomes.readable(store.pool_keys() if store and not curation.dropped_file else ())
     # A quarter of the room goes to the pool's random sample, from which a review draws.
-    shown = choose(row_outcomes, embedded, readable, sampled_ids[: embedded // 4])
+    shown = choose(row_outcomes, embedded, row_outcomes.readable(), sampled_ids[: embedded // 4])
     random_rows = set(takewhile(set(shown).__contains__, sampled_ids))
     surveyed = row_outcomes.kept[:_SAMPLED_ROWS] if summary.changes_steps or record.sampled else []
     rows = row_outcomes.rows({*shown, *surveyed, *sampled_ids}, store)

@@ -64,12 +64,9 @@ class RowOutcomes:
         self.reasons: Counter[tuple[str, str]] = Counter()
         """Decisions, by action and reason."""
         self.highest_failing = -1.0
-        self._evidenced: set[str] = set()
         columns = ["id", "key", "action", "reason"]
-        for batch in read_batches(curation.decisions_file, [*columns, "score", "text"], _DECISIONS_PER_READ):
+        for batch in read_batches(curation.decisions_file, [*columns, "score"], _DECISIONS_PER_READ):
             self.highest_failing = max(self.highest_failing, pc.max(batch["score"]).as_py() or -1.0)
-            evidenced = pc.and_(pc.equal(batch["action"], "drop_row"), batch["text"].is_valid())
-            self._evidenced.update(batch["id"].filter(evidenced).to_pylist())
             grouped = pa.table(batch).group_by(columns, use_threads=False).aggregate([([], "count_all")])
             for name, key, action, reason, count in zip(*grouped.to_pydict().values(), strict=True):
                 outcome = _OUTCOMES.get(action)
@@ -84,11 +81,9 @@ class RowOutcomes:
         """Count the decisions with these actions, by reason."""
         return Counter({reason: count for (action, reason), count in self.reasons.items() if action in actions})
 
-    def readable(self, stored: Collection[str]) -> set[str]:
-        """Return the dropped rows that have text or evidence to show. `stored` has the content keys of the store."""
-        if file := self.curation.dropped_file:
-            return {row["id"] for row in read_rows(file, ["id"])}
-        return self._evidenced | {name for name, key in self.keys.items() if key in stored}
+    def readable(self) -> set[str]:
+        """Return the dropped rows that have text or evidence to show."""
+        return {row["id"] for row in read_rows(self.curation.dropped_file, ["id"])}
 
     def rows(self, ids: Collection[str], store: ScoreStore | None) -> dict[str, RowView]:
         """Return these rows as the page shows them, with the judge's own scores where the store has them."""
@@ -101,9 +96,7 @@ class RowOutcomes:
             trace, judged = traces.get(name), stored.get(keys[name])
             if trace and judged:
                 trace.scores = judged.scores
-            # The store cannot tell whether a row names a gated benchmark, so its text is only the last resort.
-            shown = trace or (None if self.curation.dropped_file else judged)
-            rows[name] = row = self._row(name, shown, decisions[name])
+            rows[name] = row = self._row(name, trace, decisions[name])
             row.gated = name in dropped and not trace
             if trace and trace.trace.turns:
                 row.steps = _with_turns(row.steps, trace)
@@ -117,7 +110,7 @@ class RowOutcomes:
         for decision in decisions:
             if decision["step"] is not None and row.steps:
                 step = row.steps[decision["step"]]
-                step.action, step.episode, step.kind = decision["action"], decision.get("episode"), decision.get("kind")
+                step.action, step.episode, step.kind = decision["action"], decision["episode"], decision["kind"]
                 reason = decision["reason"] if is_kept or not decision["aspect"] else f"fails {decision['aspect']}"
                 step.notes.insert(0, reason.removeprefix(f"{step.kind}: "))
         if not is_kept:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from casekit.errors import CasekitError
-from casekit.runs.files import read_or_quarantine, remove_leftovers, write_table
+from casekit.runs.files import read_or_quarantine, remove_leftovers, with_columns, write_table
 
 Entry = tuple[str, int, bytes]
 """A key, how complete its row is, and what a look-up returns."""
@@ -25,6 +25,7 @@ Entry = tuple[str, int, bytes]
 _FILE_ROWS, _FILE_SECONDS = 2048, 60
 # Saving each batch takes at most a twentieth of the time, however slow the storage.
 _WORK_PER_WRITE = 20
+_EARLIER_NAMES, _WHERE_ABSENT = {"reply": "text"}, {"finish": "end", "tokens": 0}
 
 written_after: ContextVar[int] = ContextVar("written_after", default=0)
 """Caches pass over the files from before this time, in nanoseconds. That is how `--force` asks the models again."""
@@ -99,10 +100,10 @@ class ParquetCache(ABC):
         """Yield the rows on disk, or those with these keys, oldest first and without building the index."""
         wanted = None if keys is None else pa.array(list(keys), pa.string())
         for file in self._files():
-            table = read_or_quarantine(file, columns if wanted is None else ["key"])
+            table = self._read(file, columns if wanted is None else ["key"])
             if table and wanted is not None:
                 hits = pc.is_in(table["key"], wanted)
-                table = read_or_quarantine(file, columns) if pc.any(hits).as_py() else None
+                table = self._read(file, columns) if pc.any(hits).as_py() else None
                 table = table and table.filter(hits)
             yield from table.to_pylist() if table else ()
 
@@ -129,6 +130,14 @@ class ParquetCache(ABC):
                 file.unlink(missing_ok=True)
         self._merged_at, self._next_write = time.monotonic(), 0.0
 
+    def _read(self, file: Path, columns: list[str]) -> pa.Table | None:
+        """Read a file of any release in today's shape. A store may lie outside the run, so none is migrated."""
+        earlier = {old: new for old, new in _EARLIER_NAMES.items() if new in columns}
+        if table := read_or_quarantine(file, [*columns, *earlier]):
+            table = table.rename_columns([earlier.get(name, name) for name in table.column_names])
+            return with_columns(table, [self._schema.field(name) for name in columns], _WHERE_ABSENT)
+        return None
+
     def _files(self) -> list[Path]:
         """List the files in the order of writing, which begins their names."""
         return sorted(self.folder.glob("[!.]*.parquet"), key=lambda file: file.name.lstrip("0")) if self.folder else []
@@ -137,7 +146,7 @@ class ParquetCache(ABC):
         oldest = self._written_after and _file_name(self._written_after, "0" * 8)
         for file in self._files():
             is_new = file not in self._indexed_files and (not oldest or file.name.zfill(len(oldest)) >= oldest)
-            if is_new and (table := read_or_quarantine(file, self._indexed_columns)):
+            if is_new and (table := self._read(file, self._indexed_columns)):
                 index.add(self.entries(table))
             self._indexed_files.add(file)
         return index

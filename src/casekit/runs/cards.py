@@ -46,7 +46,7 @@ _METHODS = {
     "rubric": "It rated each whole trace under the rubric of the Filtered Reasoning Score.",
 }
 _CASE = "It judged each step from the question and the earlier steps alone (CaSE)."
-_MASKED_STEPS_OMITTED = (
+_MASKED_STEPS = (
     "**Failing steps are masked.** `casekit train` reads them in `thinking` and `attempt`, and leaves the spans in "
     "`masked_thinking` and `masked_attempt` out of the loss. `messages` omits them, so a trainer that reads that "
     "column trains as on a pruned set."
@@ -54,10 +54,6 @@ _MASKED_STEPS_OMITTED = (
 _MASKED_TURNS = (
     '**Failing turns are masked.** In a conversation, each stays in `messages` with `"weight": 0`. TRL ignores that '
     "key and reads `prompt` and `completion`, in which only the last run of unmasked turns is trained."
-)
-_MASKED_STEPS_IN_MESSAGES = (
-    "**Failing steps are masked, not removed.** A trainer that reads `messages` trains on them. Only `casekit train` "
-    "leaves the spans in `masked_thinking` and `masked_attempt` out of the loss."
 )
 _COLUMNS = "`messages` holds each row as TRL reads it, and `thinking` and `attempt` the two parts of its response."
 _PAIR_COLUMNS = (
@@ -99,8 +95,7 @@ def dataset_card(
         "model that was trained on the set, include them. The recipe below rebuilds the whole set."
     )
     loading = f'from datasets import load_dataset\n\nrows = load_dataset("{repo}", split="train")'
-    masks = _MASKED_STEPS_OMITTED if provenance.get("messages_omit_masked_steps") else _MASKED_STEPS_IN_MESSAGES
-    masks = _MASKED_TURNS if "tools" in columns else masks
+    masks = provenance.get("masks", _MASKED_TURNS if "tools" in columns else _MASKED_STEPS)
     paragraphs = [
         f"{rows - left_out:,} reasoning traces, curated with casekit from {_link(source, 'datasets/')}.",
         *([incomplete] if left_out else []),

@@ -8,9 +8,10 @@ import pickle
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any, TypeVar
 
+from casekit.notes import collecting, note
 from casekit.runs.workers import Workers
 
 Chunk = TypeVar("Chunk")
@@ -30,6 +31,18 @@ def resident(key: str, open_model: Callable[[], Result]) -> Result:
 def _close_resident() -> None:
     while _resident:
         _resident.popitem()[1].close()
+
+
+def noting(function: Callable[[Chunk], Result], chunk: Chunk) -> tuple[Result, list[str]]:
+    """Do a worker's chunk, and return its notes with the result."""
+    with collecting(notes := list[str](), quietly=True):
+        return function(chunk), notes
+
+
+def noted(result: Result, notes: list[str]) -> Result:
+    for text in notes:
+        note(text)
+    return result
 
 
 class Executor:
@@ -92,8 +105,8 @@ class LaunchedExecutor(Executor):
         waiting = iter(chunks)
         while some := list(islice(waiting, self.size)):
             # Pickled for each round, so that workers see an early-stopping rule as it now stands.
-            self.workers.gather(this_round := _Round(pickle.dumps(function), some))
-            yield from self._take_part(this_round)
+            self.workers.gather(this_round := _Round(pickle.dumps(partial(noting, function)), some))
+            yield from starmap(noted, self._take_part(this_round))
 
     def _take_part(self, this_round: _Round) -> list[Any]:
         own = [pickle.loads(this_round.function)(chunk) for chunk in self.workers.shard(this_round.chunks)]

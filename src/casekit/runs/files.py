@@ -175,6 +175,15 @@ def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
         return file.read(columns, use_threads=False)
 
 
+def with_columns(table: pa.Table, fields: Iterable[pa.Field], values: Mapping[str, Any] = {}) -> pa.Table:
+    """Add the columns that the table lacks, filled with their `values` or else with nulls."""
+    for field in (field for field in fields if field.name not in table.column_names):
+        value, rows = values.get(field.name), len(table)
+        filled = pa.nulls(rows, field.type) if value is None else pa.repeat(pa.scalar(value, field.type), rows)
+        table = table.append_column(field, filled)
+    return table
+
+
 def read_or_quarantine(path: Path, columns: list[str]) -> pa.Table | None:
     """Read a cache's file. One that is damaged is renamed, since its content can be made again."""
     try:
@@ -195,10 +204,10 @@ def read_or_quarantine(path: Path, columns: list[str]) -> pa.Table | None:
 
 
 def read_batches(path: Path, columns: list[str] | None = None, rows: int = 1024) -> Iterator[pa.RecordBatch]:
-    """Read a stage's table in flat memory. Columns that an older file lacks are left out."""
+    """Read a stage's table in flat memory."""
     try:
         with pq.ParquetFile(path, pre_buffer=False) as file:
-            yield from file.iter_batches(rows, columns=columns and [c for c in columns if c in file.schema_arrow.names])
+            yield from file.iter_batches(rows, columns=columns)
     except (pa.ArrowInvalid, OSError) as error:
         verb = "evaluate" if path.parent.name == "eval" else "curate"
         raise CasekitError(f"{path} cannot be read ({error}). Delete it, and run `casekit {verb}` again.") from None

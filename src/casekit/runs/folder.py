@@ -46,6 +46,9 @@ class Trial:
     def generated(self) -> Path:
         return self.arm_folder / GENERATED
 
+    def curation_folder(self, per_seed: bool) -> Path:
+        return self.folder if per_seed else self.arm_folder
+
     @property
     def curated(self) -> Path | None:
         """The folder of its curation: its own, if the set is drawn for each seed, and otherwise the arm's."""

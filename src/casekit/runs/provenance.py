@@ -11,13 +11,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from casekit.data.mixture import Mixture, open_traces, sources_of
+from casekit.data.mixture import Mixture, sources_of
 from casekit.data.reading import TraceSource
 from casekit.data.settings import DataSettings
 from casekit.data.sources import hub_commit
 from casekit.runs.folder import GENERATED, GENERATION
 from casekit.runs.records import CurationRecord, GenerationRecord, Source, TrainingRecord
-from casekit.settings import Settings
+from casekit.settings import Settings, file_in
 
 Provenance = dict[str, Any]
 
@@ -55,14 +55,13 @@ def dataset_origin(
         "models": teacher + [{"role": each.role, "name": redact_paths(each.model)} for each in helpers],
         "strategy": strategy,
         "thresholds": record.thresholds,
-        "messages_omit_masked_steps": True,
         "notes": list(map(without_folders, [*(generated.notes if generated else ()), *record.notes])),
         "counts": {key: getattr(record.summary, key) for key in (*_COUNTS, *_FRACTIONS)},
     }
 
 
 def model_origin(
-    record: TrainingRecord, settings: Settings, revision: str, data: DataSettings | CurationRecord
+    record: TrainingRecord, settings: Settings, revision: str, data: TraceSource | CurationRecord
 ) -> Provenance:
     """Describe a model. `data` is the curation that it was trained on, or else the source."""
     name = record.settings["model"]
@@ -79,7 +78,7 @@ def model_origin(
         assert dataset
         recipe, source = dataset["recipe"], dataset["source"]
     else:
-        dataset, (recipe, source) = {}, _traces(data, source_of(open_traces(data)))
+        dataset, (recipe, source) = {}, _traces(data.settings, source_of(data))
     return {
         "casekit": version("casekit"),
         "recipe": {**recipe, "train": train, "seeds": [record.seed]},
@@ -144,10 +143,8 @@ def _source(source: Source) -> dict[str, Any]:
     }
 
 
-SECRET_KEYS = {"base_url", "engine_args", "proxies", "token", "use_auth_token"}
-"""The settings that may hold a password or a key, as an address may."""
-_WITHHELD = {*SECRET_KEYS, "store", "device", "cache_dir"}
-_NAMED_FILE = re.compile(r"([\w.-]+)=(.+)")
+# An address and an engine's arguments may hold a password or a key.
+_WITHHELD = {"base_url", "engine_args", "proxies", "token", "use_auth_token", "store", "device", "cache_dir"}
 
 
 def is_local(location: str) -> bool:
@@ -170,7 +167,5 @@ def redact_paths(value: Any) -> Any:
         return [redact_paths(each) for each in value]
     if not isinstance(value, str) or "/" not in value:
         return value
-    if is_local(value.partition(".py:")[0] + ".py" if ".py:" in value else value):
-        return Path(value).name
-    named = _NAMED_FILE.fullmatch(value)
-    return f"{named[1]}={Path(named[2]).name}" if named and is_local(named[2]) else value
+    file = file_in(value)[1]
+    return value.replace(file, Path(file).name, 1) if is_local(file) else value

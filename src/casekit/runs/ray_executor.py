@@ -4,6 +4,7 @@ import os
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from casekit.errors import CasekitError
 from casekit.runs.cache import written_after
-from casekit.runs.executors import LOCAL, Chunk, Executor, Result
+from casekit.runs.executors import LOCAL, Chunk, Executor, Result, noted, noting
 from casekit.settings import Settings
 
 # A chunk that kills every worker that it meets, as by filling its memory, must not be tried for ever.
@@ -46,7 +47,7 @@ class RayExecutor(Executor):
         with _connected() as ray:
             results = ray.data.from_items(work, override_num_blocks=len(work)).map_batches(
                 _Actor,
-                fn_constructor_args=(ray.cloudpickle.dumps(function), Path.cwd(), written_after.get()),
+                fn_constructor_args=(ray.cloudpickle.dumps(partial(noting, function)), Path.cwd(), written_after.get()),
                 batch_size=None,
                 compute=ray.data.ActorPoolStrategy(size=min(self.size, len(work)), max_tasks_in_flight_per_actor=1),
                 max_task_retries=_RETRIES,
@@ -58,7 +59,7 @@ class RayExecutor(Executor):
                     for result in map(pickle.loads, batch["result"]):
                         if isinstance(result, Exception):
                             raise result
-                        yield result
+                        yield noted(*result)
             except ray.exceptions.RayActorError as error:
                 raise CasekitError(
                     f"Ray's workers keep dying: {error}\nFinished work is kept. If memory ran out, lower "

@@ -80,7 +80,7 @@ class StoredCuration:
         """Say which of its files cannot be read, if any."""
         rows = sorted(self.folder.glob("dataset/data/*.parquet")) or [self.folder / "dataset/data/*.parquet"]
         lost = (f"{file} is missing" for file in self.exports if not file.exists())
-        return damage([*rows, self.decisions_file, *filter(None, [self.dropped_file])]) or next(lost, None)
+        return damage([*rows, self.decisions_file, self.dropped_file]) or next(lost, None)
 
     @property
     def exports(self) -> list[Path]:
@@ -108,18 +108,17 @@ class StoredCuration:
         return {row["id"]: self._trace(row, decisions[row["id"]]) for row in _with_ids(decisions, self.dataset())}
 
     @property
-    def dropped_file(self) -> Path | None:
-        """The sample of dropped rows, if there is one."""
-        return file if (file := self.folder / DROPPED_SAMPLE).exists() else None
+    def dropped_file(self) -> Path:
+        return self.folder / DROPPED_SAMPLE
 
     def dropped(self, ids: Collection[str]) -> dict[str, ScoredTrace | None]:
         """Return those of these rows that are in the sample of dropped rows. A gated one is None."""
-        rows = _with_ids(ids, read_batches(self.dropped_file)) if self.dropped_file else ()
-        return {row["id"]: None if row["gated"] else self._dropped_trace(row) for row in rows}
+        rows = _with_ids(ids, read_batches(self.dropped_file))
+        return {row["id"]: None if row["gated"] else self._dropped_trace(row) for row in rows if row["question"] != ""}
 
     def _dropped_trace(self, row: Row) -> ScoredTrace:
         trace = Trace(**{name: row[name] for name in ("id", "question", "thinking", "attempt", "gold")})
-        if row.get("messages"):
+        if row["messages"]:
             return ScoredTrace.of(_with_turns(trace, row), self.part)
         return ScoredTrace(trace, self._steps(row, row["step_lengths"]), row["thinking_steps"])
 

@@ -63,7 +63,8 @@ class StageRecord(Record):
     key: str | None = None
     """A hash of the settings that decide the result, and of the content of its inputs. None until it is finished."""
     inputs: Inputs | None = None
-    """The recipe keys and local files that it was made from, which a reader can check without any model or network."""
+    """The recipe keys and local files that it was made from, which a reader can check without any model or network.
+    None if they are not known."""
     final: bool = True
     """False if doing it again may give another result, as when a model failed on some request."""
     notes: list[str] = []

@@ -23,6 +23,7 @@ RESULTS = {
     "dataset": (CURATION, "dataset", EXPORTS, "decisions.parquet", DROPPED_SAMPLE),
     "model": ("eval", "held_out.parquet", "model", "adapter"),
     "evaluation": ("eval/results.json", "eval/samples.parquet"),
+    "losses": ("held_out.parquet",),
 }
 
 
@@ -34,8 +35,7 @@ def set_aside(folder: Path, kind: str, names: Sequence[str] = ()) -> None:
     place.mkdir(parents=True)
     for name in present:
         (folder / name).rename(place / Path(name).name)
-    listed = " `casekit clean` lists it." if kind != "judge" else ""
-    logger.warning("The earlier %s is now in %s.%s", kind, place, listed)
+    logger.warning("What this replaces is now in %s. `casekit clean` lists it.", place)
 
 
 @contextmanager

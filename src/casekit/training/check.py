@@ -6,30 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from casekit.benchmarks.overlap import BenchmarkFinder
 from casekit.data.mixture import open_traces
 from casekit.data.settings import DataSettings
 from casekit.hardware.memory import Training
-from casekit.hardware.shape import Shape, empty_model
+from casekit.hardware.shape import Shape
+from casekit.notes import note
 from casekit.training.adapter import with_adapter
 from casekit.training.batches import BatchLayout, count_steps
-from casekit.training.examples import Example, TrainingSet, read_training_set
+from casekit.training.examples import Example, Screen, TrainingSet, read_training_set
 from casekit.training.held_out import held_out_examples
 from casekit.training.settings import TrainSettings
 from casekit.training.student import Student
 
-_FSDP_SIZES = (4, 8, 16, 32)
 _SHOWN_TOKENS = 60
 """Of a longer stretch, the example shows this many tokens at each end."""
 
 
-def check_training(
-    settings: TrainSettings, data: DataSettings, benchmarks: BenchmarkFinder | None = None
-) -> dict[str, Any]:
+def check_training(settings: TrainSettings, data: DataSettings, screen: Screen | None = None) -> dict[str, Any]:
     """Raises what `train` would raise on these rows, and otherwise describes them."""
     held_out_examples(settings)
     student = Student(settings)
-    rows = read_training_set(open_traces(data), student, settings.overlong, benchmarks)
+    if settings.lora:
+        with_adapter(student.checkpoint.empty_model(), settings.lora)
+    rows = read_training_set(open_traces(data), student, screen)
+    note_left_out(rows, student)
     return describe(rows, student, BatchLayout.of(settings, processes=1))
 
 
@@ -59,8 +59,6 @@ def describe(rows: TrainingSet, student: Student, layout: BatchLayout) -> dict[s
         "end_token": student.tokenizer.eos_token,
         "rows_with_end_token_trained": sum(_ends(row, student) for row in examples),
         "example": mark(min(examples, key=_least_telling), student),
-        "memory_gib": _estimate_memory(student, max(map(len, examples))),
-        "warnings": warnings_of(rows, student),
     }
 
 
@@ -98,23 +96,21 @@ def _least_telling(example: Example) -> tuple[bool, bool, int]:
     return not _masked_tokens(example), not example.thinking, len(example)
 
 
-def warnings_of(rows: TrainingSet, student: Student) -> list[str]:
-    warnings = []
+def note_left_out(rows: TrainingSet, student: Student) -> None:
     if rows.unusable:
-        warnings.append(f"{len(rows.unusable):,} rows are left out. The first: {rows.unusable[0].reason}")
+        note(f"{len(rows.unusable):,} rows are left out. The first: {rows.unusable[0].reason}")
     dropped = len(rows.lengths) - len(rows.examples)
     if dropped:
         split = f", from {len(rows.overlong):,} conversations," if dropped > len(rows.overlong) else ""
-        warnings.append(f"{dropped:,} rows{split} are left out for being longer than {student.max_length:,} tokens.")
+        note(f"{dropped:,} rows{split} are left out for being longer than {student.max_length:,} tokens.")
     if truncated := sum(length > student.max_length for length in rows.lengths) - dropped:
-        warnings.append(f"{truncated:,} rows are cut at {student.max_length:,} tokens, and so lack the end token.")
+        note(f"{truncated:,} rows are cut at {student.max_length:,} tokens, and so lack the end token.")
     if not rows.shared_system and all(example.system for example in rows.examples):
-        warnings.append("Every row has a system prompt, and not the same one. Give evaluate.system_prompt to match.")
-    return warnings
+        note("Every row has a system prompt, and not the same one. Give evaluate.system_prompt to match.")
 
 
 def training_need(student: Student, longest_row: int) -> Training:
-    settings, keys, model = student.settings, student.settings.passed_through, empty_model(student.checkpoint)
+    settings, keys, model = student.settings, student.settings.passed_through, student.checkpoint.empty_model()
     shape, adapter = Shape.of(model), 0
     if settings.lora:
         adapted = with_adapter(model, settings.lora)
@@ -131,11 +127,3 @@ def training_need(student: Student, longest_row: int) -> Training:
         recomputes=settings.recomputes_activations,
         offloads_activations=bool(offloads),
     )
-
-
-def _estimate_memory(student: Student, longest_row: int) -> dict[str, float]:
-    """Estimate the GiB on each GPU for some ways to launch."""
-    need = training_need(student, longest_row)
-    sharded = {f"FSDP on {gpus} GPUs": need.on_gpu("fsdp", gpus) for gpus in _FSDP_SIZES}
-    needs = {"one GPU": need.on_gpu("one_gpu", 1), "DDP": need.on_gpu("ddp", 2), **sharded}
-    return {launch: round(gib, 1) for launch, gib in needs.items()}

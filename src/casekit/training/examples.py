@@ -1,8 +1,9 @@
 """Turning traces into token ids and labels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +11,11 @@ from datasets import Dataset
 from jinja2 import TemplateError
 from numpy.typing import NDArray
 
-from casekit.benchmarks.overlap import BenchmarkFinder
-from casekit.data.endings import cut_off
-from casekit.data.mixture import PoolSettings, refuse_unusable
+from casekit.data.mixture import refuse_unusable
 from casekit.data.reading import TraceSource
 from casekit.data.trace import BadRow, Trace
 from casekit.errors import CasekitError
-from casekit.notes import note
 from casekit.progress import progress
-from casekit.runs.workers import Workers
 from casekit.training.replies import Reply, reply_of
 from casekit.training.student import Student
 
@@ -170,31 +167,23 @@ class TrainingSet:
         return Dataset(table, fingerprint="casekit")
 
 
-_COPIES = "it copies a question of"
-_TRAIN_ON_COPIES = "To train on them, set curate.strategy=none and curate.decontaminate=false."
+@dataclass(frozen=True)
+class Screen:
+    """The default filters of curation, for a source that is trained on as it is."""
+
+    identity: Any
+    removed: Callable[[], Mapping[int, str]]
+    """Gives the reason for each row that they remove, by its index."""
 
 
-def read_training_set(
-    source: TraceSource, student: Student, overlong: str, benchmarks: BenchmarkFinder | None = None
-) -> TrainingSet:
-    """Tokenise a source. If no curation has read it, rows that were cut off or copy a benchmark are left out here."""
-    rows = progress("Tokenising", "rows", len(source), source) if Workers.current().is_main else source
-    is_curated = not isinstance(source.settings, PoolSettings)
-    found = build_training_set(rows if is_curated else (_checked(row, benchmarks) for row in rows), student, overlong)
-    if copies := sum(_COPIES in row.reason for row in found.unusable):
-        note("%d rows copy a question that an arm is evaluated on, and are left out. %s", copies, _TRAIN_ON_COPIES)
-    if found.unusable and (not is_curated or source.has_conversations):
+def read_training_set(source: TraceSource, student: Student, screen: Screen | None = None) -> TrainingSet:
+    removed = screen.removed() if screen else {}
+    rows = (BadRow(row.id, f"row {row.id}: {removed[at]}") if at in removed else row for at, row in enumerate(source))
+    found = build_training_set(progress("Tokenising", "rows", len(source), rows), student, student.settings.overlong)
+    if found.unusable and (screen or source.has_conversations):
         cause = f"cannot be trained on. The first: {found.unusable[0].reason}"
         refuse_unusable(source, len(found.unusable), len(source), cause)
     return found
-
-
-def _checked(row: Trace | BadRow, benchmarks: BenchmarkFinder | None) -> Trace | BadRow:
-    if isinstance(row, BadRow):
-        return row
-    copied = (f"{_COPIES} {each.name}" for each, _ in (benchmarks.matches(row.flat.question) if benchmarks else ()))
-    reason = next(copied, None) or (row.attempt.strip() and cut_off(row))
-    return BadRow(row.id, f"row {row.id}: {reason}") if reason else row
 
 
 def build_training_set(rows: Iterable[Trace | BadRow], student: Student, overlong: str) -> TrainingSet:
@@ -213,8 +202,7 @@ def build_training_set(rows: Iterable[Trace | BadRow], student: Student, overlon
 
     if not found.lengths:
         first = f" The first fault: {found.unusable[0].reason}." if found.unusable else ""
-        remedy = _TRAIN_ON_COPIES if _COPIES in first else "Check data.path and data.columns."
-        raise CasekitError(f"No row can be trained on.{first} {remedy}")
+        raise CasekitError(f"No row can be trained on.{first} Check data.path and data.columns.")
     if found.overlong and (overlong == "error" or not found.examples):
         count = sum(length > limit for length in found.lengths)
         name, longest = max(found.overlong.items(), key=lambda item: item[1])

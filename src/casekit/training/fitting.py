@@ -10,11 +10,9 @@ import torch
 from transformers import PreTrainedModel
 
 from casekit.engines.transformers.hardware import refuse_silent_cpu
-from casekit.hardware.shape import empty_model
-from casekit.notes import collected
 from casekit.runs.folder import TRAINING, Trial
 from casekit.runs.logger import MetricsLogger, OpenLogger
-from casekit.runs.records import Inputs, TrainingRecord
+from casekit.runs.records import StageRecord, TrainingRecord
 from casekit.runs.set_aside import replacing
 from casekit.runs.workers import Workers
 from casekit.training.adapter import merged
@@ -28,7 +26,7 @@ from casekit.training.trainer import GlobalBatchTrainer, forward_dtype, launched
 logger = logging.getLogger(__name__)
 
 
-def fit(job: TrainingJob, open_logger: OpenLogger | None, inputs: Inputs | None) -> TrainingRecord:
+def fit(job: TrainingJob, open_logger: OpenLogger | None, begun: StageRecord) -> TrainingRecord:
     """Train and save the model, and return the record that is saved with it."""
     settings, trial, student, rows = job.settings, job.trial, job.student, job.rows
     if not settings.passed_through.get("use_cpu"):
@@ -49,15 +47,14 @@ def fit(job: TrainingJob, open_logger: OpenLogger | None, inputs: Inputs | None)
     if is_main:
         _announce(check)
     names = {
+        "key": None,
         "fingerprint": job.tokens_key,
         "tokens_key": job.tokens_key,
         "checkpoints": folder.name,
         "seed": trial.seed,
         "processes": arguments.world_size,
     }
-    record = TrainingRecord.model_validate(
-        {**names, **job.record_fields(check), "inputs": inputs, "notes": collected()}
-    )
+    record = TrainingRecord.model_validate(begun.begun() | names | job.record_fields(check))
     logging_run = open_logger(record) if open_logger and is_main else nullcontext(MetricsLogger())
     with logging_run as metrics_logger, closing(Reporter(metrics_logger)) as reporter:
         trainer = GlobalBatchTrainer(student, arguments, rows.to_dataset(), layout)
@@ -116,7 +113,7 @@ def save(
             merged(base, adapter).save_pretrained(folder)
         else:
             # transformers takes FSDP's subclass for foreign code, and would misname a dequantised model's weights.
-            plain = empty_model(student.checkpoint)
+            plain = student.checkpoint.empty_model()
             plain.config, plain.generation_config = model.config, model.generation_config
             _save_whole(plain, weights, dtype, folder)
         student.tokenizer.save_pretrained(folder)

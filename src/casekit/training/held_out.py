@@ -22,6 +22,7 @@ from casekit.progress import progress
 from casekit.runs.files import first_damaged, read_table, write_table
 from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
+from casekit.runs.set_aside import set_aside
 from casekit.training.examples import Example, tokenise
 from casekit.training.settings import TrainSettings
 from casekit.training.sinks import attention_arguments
@@ -56,7 +57,7 @@ def held_out_examples(settings: TrainSettings) -> list[Example]:
 def measure_held_out(settings: TrainSettings, trained_on: TraceSource, trial: Trial, training: str) -> float | None:
     """Measure the mean loss over questions, in nats a token. `training` is the model's fingerprint."""
     if (source := held_out_source(settings)) is None:
-        trial.held_out.unlink(missing_ok=True)
+        set_aside(trial.folder, "losses")
         return None
     wanted = fingerprint([training, source.version])
     if first_damaged([trial.held_out]) or read_table(trial.held_out)["fingerprint"][0].as_py() != wanted:
@@ -66,6 +67,7 @@ def measure_held_out(settings: TrainSettings, trained_on: TraceSource, trial: Tr
             {"question": each.id, "loss": mean_loss(model, each), "trained_on": each.id in seen, "fingerprint": wanted}
             for each in progress("Held-out loss", "rows", len(examples), examples)
         ]
+        set_aside(trial.folder, "losses")
         write_table(trial.held_out, pa.Table.from_pylist(rows))
     table = read_table(trial.held_out)
     if leaked := len(table["question"].filter(table["trained_on"]).unique()):

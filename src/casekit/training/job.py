@@ -9,7 +9,6 @@ from typing import Any
 
 import xxhash
 
-from casekit.benchmarks.overlap import BenchmarkFinder
 from casekit.data.reading import TraceSource
 from casekit.errors import CasekitError
 from casekit.runs.files import first_damaged, weights_of
@@ -18,7 +17,7 @@ from casekit.runs.keys import fingerprint
 from casekit.runs.records import TrainingRecord
 from casekit.runs.set_aside import places_of_seed
 from casekit.training.batches import BatchLayout
-from casekit.training.examples import TrainingSet, read_training_set
+from casekit.training.examples import Screen, TrainingSet, read_training_set
 from casekit.training.held_out import held_out_source
 from casekit.training.settings import TrainSettings
 from casekit.training.student import Student, given_template
@@ -37,8 +36,7 @@ class TrainingJob:
     settings: TrainSettings
     source: TraceSource
     trial: Trial
-    benchmarks: BenchmarkFinder | None = None
-    """Those whose questions are left out of a source that was not curated."""
+    screen: Screen | None = None
 
     @cached_property
     def student(self) -> Student:
@@ -46,14 +44,14 @@ class TrainingJob:
 
     @cached_property
     def rows(self) -> TrainingSet:
-        return read_training_set(self.source, self.student, self.settings.overlong, self.benchmarks)
+        return read_training_set(self.source, self.student, self.screen)
 
     @property
     def key(self) -> str:
         """A hash of the files and settings as they are given. While it stays the same, nothing is tokenised."""
         settings, held_out = self.settings, held_out_source(self.settings)
         student = [self.student.checkpoint.version, given_template(settings)]
-        rows = [self.source.version, self.benchmarks and self.benchmarks.identity, held_out and held_out.version]
+        rows = [self.source.version, self.screen and self.screen.identity, held_out and held_out.version]
         return fingerprint([VERSION, settings.deciding({"model", "held_out"}), student, rows, self.trial.seed])
 
     @cached_property
@@ -80,11 +78,10 @@ class TrainingJob:
     def record_fields(self, check: Mapping[str, Any]) -> dict[str, Any]:
         """Return what a model's record says of the data and settings that gave its tokens."""
         return {
-            "key": None,
             "dataset_fingerprint": self.source.version,
             "settings": self.settings.model_dump(mode="json"),
             # The record travels with the model, and the rows may be private.
-            "check": {key: value for key, value in check.items() if key not in ("example", "warnings")},
+            "check": {key: value for key, value in check.items() if key != "example"},
             "left_out": {row.id: row.reason for row in self.rows.unusable},
             "overlong": self.rows.overlong,
         }

@@ -10,15 +10,16 @@ import torch
 from accelerate.utils.memory import clear_device_cache
 
 from casekit.errors import CasekitError
-from casekit.notes import note
 from casekit.runs.files import is_disk_full
 from casekit.runs.folder import TRAINING, Trial
 from casekit.runs.logger import OpenLogger
-from casekit.runs.records import Inputs, TrainingRecord
+from casekit.runs.provenance import model_origin
+from casekit.runs.reader import read_curation
+from casekit.runs.records import StageRecord, TrainingRecord
 from casekit.runs.set_aside import set_aside, take_model
 from casekit.runs.workers import Workers
 from casekit.training.batches import BatchLayout
-from casekit.training.check import describe, warnings_of
+from casekit.training.check import describe, note_left_out
 from casekit.training.held_out import held_out_examples, measure_held_out
 from casekit.training.job import TrainingJob
 
@@ -26,12 +27,13 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    job: TrainingJob, open_logger: OpenLogger | None = None, inputs: Inputs | None = None, force: bool = False
-) -> tuple[TrainingRecord, bool]:
-    """Train and save the trial's model, unless the run holds it. Every process of a launch calls this.
+    job: TrainingJob, open_logger: OpenLogger | None = None, begun: StageRecord | None = None, force: bool = False
+) -> bool:
+    """Train and save the trial's model, unless the run holds it. Return whether it held it.
 
-    Return its record, and whether the model was there already.
+    Every process calls this.
     """
+    begun = begun or StageRecord(key=job.key)
     settings, trial, workers = job.settings, job.trial, Workers.current()
     if Path(settings.model).resolve().is_relative_to(trial.model.resolve()):
         raise CasekitError(
@@ -41,9 +43,8 @@ def train(
         if force and workers.is_main and "save_total_limit" in settings.passed_through:
             # Kept checkpoints would be resumed from, and training would not start over.
             set_aside(trial.folder, "checkpoints", [str(job.checkpoints.relative_to(trial.folder))])
-        for warning in warnings_of(job.rows, job.student):
-            note(warning)
-        reused = workers.gather(_reuse(job, inputs) if workers.is_main and not force else None)[0]
+        note_left_out(job.rows, job.student)
+        reused = workers.gather(_reuse(job) if workers.is_main and not force else None)[0]
         doing = "Training" if reused is None else "Reusing the trained model of"
         logger.info("%s %s, seed %d", doing, trial.arm, trial.seed)
         if reused is None:
@@ -51,15 +52,24 @@ def train(
             from casekit.training.fitting import fit
 
             held_out_examples(settings)
-        record = reused or fit(job, open_logger, inputs)
+        record = reused or fit(job, open_logger, begun)
         clear_device_cache(garbage_collection=True)
         workers.wait()
         if workers.is_main:
-            record.held_out_loss = measure_held_out(settings, job.source, trial, record.fingerprint)
-        return record, reused is not None
+            _finish(job, record, begun)
+        return reused is not None
 
 
-def _reuse(job: TrainingJob, inputs: Inputs | None) -> TrainingRecord | None:
+def _finish(job: TrainingJob, record: TrainingRecord, begun: StageRecord) -> None:
+    """Give the record its key last, so that a job that is killed before the held-out loss is known is not finished."""
+    loss = measure_held_out(job.settings, job.source, job.trial, record.fingerprint)
+    record = record.model_copy(update=begun.begun() | {"held_out_loss": loss})
+    data = curation.record if (curation := read_curation(job.trial)) else job.source
+    record.origin = model_origin(record, job.settings, job.student.checkpoint.version, data)
+    record.write(job.trial.model / TRAINING)
+
+
+def _reuse(job: TrainingJob) -> TrainingRecord | None:
     """Put the wanted model in its place if the run holds it anywhere, and return its record."""
     if not (found := job.find()):
         return None
@@ -67,9 +77,7 @@ def _reuse(job: TrainingJob, inputs: Inputs | None) -> TrainingRecord | None:
     if place != job.trial.folder:
         take_model(job.trial, place)
     check = describe(job.rows, job.student, BatchLayout.of(job.settings, record.processes))
-    record = record.model_copy(update=job.record_fields(check) | {"inputs": inputs, "origin": None})
-    record.write(job.trial.model / TRAINING)
-    return record
+    return record.model_copy(update=job.record_fields(check))
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from casekit.runs.folder import Trial
 from casekit.training.held_out import saved_model
 from casekit.training.student import Student
 from tests.engines.transformers.test_scorers import LABELS, LONGROPE, largest_difference, load, random_tree
-from tests.support.tiny import ARCHITECTURES, save_tiny_model
+from tests.support.tiny import ARCHITECTURES, longest_prompt, save_tiny_model
 from tests.support.training import settings_for
 
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -87,7 +87,7 @@ def test_a_model_with_an_adapter_takes_the_one_pass(tiny_model):
 
 def test_each_prompt_gets_the_rotary_scheme_of_its_own_length(tmp_path):
     tree = random_tree(4, steps=6)
-    switch = tree.branches[2].longest_prompt - 1
+    switch = longest_prompt(tree.branches[2]) - 1
     rope = {**LONGROPE, "original_max_position_embeddings": switch}
     model = load(save_tiny_model(tmp_path, "phi3", rope_parameters=rope, original_max_position_embeddings=switch))
     assert largest_difference(TreeScorer(model, 4096), model, [Span.whole(tree)]) < 1e-4

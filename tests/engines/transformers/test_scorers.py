@@ -12,7 +12,7 @@ from casekit.engines.transformers.engine import TransformersEngine
 from casekit.engines.transformers.scorers import CopiedState, SeparatePrompts, TreeScorer, check_one_pass
 from casekit.engines.tree import Branch, Labels, PromptTree, Span
 from casekit.errors import CasekitError
-from tests.support.tiny import save_tiny_model
+from tests.support.tiny import longest_prompt, save_tiny_model
 
 LABELS = Labels(7, 8)
 RUBRIC = list(range(10, 40))
@@ -84,7 +84,7 @@ def test_the_one_pass_follows_the_options_of_a_config(tmp_path, either_kernels, 
 def test_each_prompt_gets_the_rotary_scheme_of_its_own_length(tmp_path):
     tree = random_tree(4, steps=6)
     # Between the lengths of one branch's prompts.
-    switch = tree.branches[2].longest_prompt - 1
+    switch = longest_prompt(tree.branches[2]) - 1
     rope = {**LONGROPE, "original_max_position_embeddings": switch}
     model = load(save_tiny_model(tmp_path, "phi3", rope_parameters=rope, original_max_position_embeddings=switch))
     scorer = TreeScorer(model, 4096)

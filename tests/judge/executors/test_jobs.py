@@ -8,7 +8,10 @@ from casekit import Judge
 from casekit.data.reading import TraceSource
 from casekit.data.settings import DataSettings
 from casekit.errors import CasekitError
-from casekit.judge.pool import chunks
+from casekit.judge.sharing import chunks
+from casekit.notes import collecting, note
+from casekit.runs.executors import LaunchedExecutor, noting
+from casekit.runs.workers import Workers
 from tests.support.curating import write_pool
 from tests.support.tiny import save_tiny_model
 
@@ -30,3 +33,10 @@ def test_a_worker_with_other_weights_refuses_to_judge(tmp_path):
     save_tiny_model(tmp_path, num_hidden_layers=1)
     with pytest.raises(CasekitError, match="the same files"):
         pickle.loads(sent)
+
+
+def test_a_workers_note_reaches_the_stage():
+    with collecting(notes := []):
+        assert list(LaunchedExecutor(Workers()).map(note, ["Odd.", "Odd.", "Even."])) == [None] * 3
+    assert notes == ["Odd.", "Even."]
+    assert noting(note, "Odd.") == (None, ["Odd."])

@@ -3,6 +3,7 @@ import pytest
 from casekit import CasekitError, Judge
 from casekit.data.scored import ScoredTrace, StepScores
 from casekit.judge.fitted.card import held_out_table
+from casekit.judge.scorers.registry import find_fitted
 
 QUESTION = "A baker makes 48 rolls and packs them in bags of 6. He sells each bag for $3. How much does he earn?"
 STEPS = ["The baker has 48 / 6 = 8 bags.", "Each bag sells for $3, so he earns 8 * 3 = $24.", "The answer is $24."]
@@ -44,7 +45,7 @@ def test_coherence_is_judged_on_request_and_changes_no_other_score(mini):
 
 def test_it_says_what_it_has_seen_and_its_card_has_its_figures(mini):
     assert (mini.aspects, mini.seen_benchmarks) == (["relevance"], ["math500", "gsm8k"])
-    assert held_out_table(mini.scorer.config) in (mini.scorer.folder / "README.md").read_text()
+    assert held_out_table(mini.scorer.config) in (find_fitted(mini.settings) / "README.md").read_text()
 
 
 @pytest.mark.parametrize(("version", "fingerprint"), [("v1", "005841bcab3f384f"), ("v2", "40ef38d44a0f50cf")])

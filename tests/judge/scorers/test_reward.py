@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -121,3 +122,10 @@ def test_other_token_classifiers_are_refused(tmp_path, keys, message):
     save_classifier(tmp_path, **keys)
     with pytest.raises(CasekitError, match=message):
         Judge(tmp_path).score(QUESTION, STEPS)
+
+
+@pytest.mark.parametrize(("memory", "several"), [(2**30, False), (2**10, True)])
+def test_the_qwen_form_is_sized_against_a_gpu(qwen_prm, monkeypatch, memory, several):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=memory))
+    engine = Judge(qwen_prm[0]).scorer.engine
+    assert engine._needs_several_gpus(engine.checkpoint.config, torch.bfloat16) == several

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from casekit.benchmarks.answers import boxes
+from casekit.benchmarks.marks import boxes
 from casekit.curation.episodes.facts import normalise, read_facts
 
 _CLAIM = re.compile(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from casekit.benchmarks.answers import boxes
+from casekit.benchmarks.marks import boxes
 from casekit.data.scored import ScoredTrace
 from casekit.data.steps import TraceSteps
 from casekit.defects.loops import find_loops

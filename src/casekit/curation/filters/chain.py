@@ -83,14 +83,14 @@ class Filters:
     def __init__(self, context: FilterContext, settings: FilterSettings, more: Callable[[], Sequence[Filter]]) -> None:
         """`more` makes the user's and the strategy's own filters, which come last."""
         self.pool, self.models = context.pool, context.models
-        source, defects = context.pool.source, DEFECTS if settings.drop_defects is True else settings.drop_defects
+        defects = DEFECTS if settings.drop_defects is True else settings.drop_defects
         wanted = [
             # First, so that no other filter stores a gated question or sends it to a model.
             isinstance(settings.decontaminate, DecontaminateSettings) and Decontaminate(settings.decontaminate),
             # Before cut-off rows go, as a loop is the cause of most, and is the more telling reason.
-            defects and DropDefects(source, defects, "with no defect"),
-            not settings.keep_cut_off and CutOff(source),
-            settings.deduplicate and DropDefects(source, DUPLICATES, "not a duplicate"),
+            defects and DropDefects(defects, "with no defect"),
+            not settings.keep_cut_off and CutOff(),
+            settings.deduplicate and DropDefects(DUPLICATES, "not a duplicate"),
             settings.answers != "any" and RightAnswers(context, keeps_ungradable=settings.answers == "not_wrong"),
             settings.balance and Balance(context, settings.balance, settings.seed),
         ]

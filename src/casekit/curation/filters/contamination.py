@@ -29,6 +29,10 @@ class DecontaminateSettings(Settings):
     def including(self, entries: Sequence[str]) -> Self:
         return self.model_copy(update={"benchmarks": distinct_entries([*self.benchmarks, *entries])})
 
+    def finder(self) -> overlap.BenchmarkFinder:
+        benchmarks = load_benchmarks(self.benchmarks, key="curate.decontaminate")
+        return overlap.BenchmarkFinder(benchmarks, _RULES[self.rule][0])
+
 
 def _auto_or_section(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     return value if value == "auto" else validate(value)
@@ -49,8 +53,7 @@ class Decontaminate(Filter):
                 "curate.decontaminate has no benchmarks, as the recipe evaluates on none. "
                 "Name them, as in curate.decontaminate=math500,aime24"
             )
-        rule, self.words = _RULES[settings.rule]
-        self.finder = overlap.BenchmarkFinder(load_benchmarks(settings.benchmarks, key="curate.decontaminate"), rule)
+        self.finder, self.words = settings.finder(), _RULES[settings.rule][1]
         self.identity = self.finder.identity
 
     def removals(self, pool: Pool) -> Removals:

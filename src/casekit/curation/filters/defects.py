@@ -4,8 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from casekit.curation.filters.base import Filter, Removal, Removals
-from casekit.curation.filters.cut_off import CutOff
-from casekit.data.reading import TraceSource
 from casekit.data.trace import Trace
 from casekit.defects.checks import CHECKS, VERSION
 from casekit.defects.duplicates import find_duplicates, signature
@@ -32,21 +30,13 @@ class Findings:
 
 
 class DefectFinder:
-    def __init__(self, source: TraceSource, names: Collection[str] = DEFECTS) -> None:
+    def __init__(self, names: Collection[str] = DEFECTS) -> None:
         self.names = [name for name in DEFECTS if name in names]
         self._checks = {name: check for name, check in CHECKS.items() if name in names}
-        self._cut_off, self._compares = CutOff(source), bool(DUPLICATES.keys() & names)
+        self._compares = bool(DUPLICATES.keys() & names)
 
     def of_row(self, trace: Trace) -> Findings:
-        defects = {}
-        for name, check in self._checks.items():
-            # Only the source can tell whether a row should have had a write-up.
-            if name == "cut_off":
-                evidence = (reason := self._cut_off.reason(trace)) and (check(trace) or Evidence(reason))
-            else:
-                evidence = check(trace)
-            if evidence:
-                defects[name] = evidence
+        defects = {name: evidence for name, check in self._checks.items() if (evidence := check(trace))}
         return Findings(trace.id, defects, signature(trace) if self._compares else b"")
 
     def add_duplicates(self, rows: Collection[Findings]) -> None:
@@ -67,8 +57,8 @@ def excerpt(trace: Trace, evidence: Evidence) -> str:
 class DropDefects(Filter):
     remedy = "Name fewer defects in curate.drop_defects. `casekit inspect` shows the rows."
 
-    def __init__(self, source: TraceSource, names: Collection[str], stage: str) -> None:
-        self.finder, self.stage = DefectFinder(source, names), stage
+    def __init__(self, names: Collection[str], stage: str) -> None:
+        self.finder, self.stage = DefectFinder(names), stage
         self.identity = [VERSION, self.finder.names]
         self._description = "Deduplicating" if set(names) <= DUPLICATES.keys() else "Finding defects"
 

@@ -13,7 +13,6 @@ from casekit.curation.strategies.select import Select
 from casekit.curation.strategies.top import Top
 from casekit.curation.strategy import Strategy
 from casekit.data.scored import TraceRef
-from casekit.judge.pool import Pool
 
 _WIDTH, _ROWS = 1.05, 16
 
@@ -39,9 +38,6 @@ class LengthMatched(Strategy[Any]):
 
     def prepare(self, context: FilterContext) -> Sequence[Filter]:
         return self.matches.prepare(context)
-
-    def cost(self, pool: Pool) -> dict[str, int]:
-        return self.matches.cost(pool)
 
     @property
     def keys(self) -> set[str]:

@@ -133,7 +133,7 @@ def _graded(traces: Candidates, rows: Sequence[Ranked], dropped: dict[int, Drop]
     """Return the rows with the right answer, and drop those that are neither right nor wrong."""
     refs, right = {row.ref.index: row.ref for row in rows}, set()
     waiting = ((index, trace) for index, trace in traces.unsplit("grading") if index in refs)
-    cases = ((index, Answered(trace.question, trace.attempt, trace.gold)) for index, trace in waiting)
+    cases = ((index, Answered.of(trace)) for index, trace in waiting)
     for index, check in check_answers(cases, traces.models.get("grader")):
         if check.outcome == "right":
             right.add(index)

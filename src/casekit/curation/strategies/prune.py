@@ -69,7 +69,7 @@ class Prune(Strategy[PruneSettings]):
 
     def pruned(self, traces: Candidates) -> Iterator[Decision]:
         """Prune the failing steps, and then the lowest of the others while a row is over `max_tokens`."""
-        settings, rule = self.settings, _rule(traces, self.settings)
+        settings, rule = self.settings, failure_rule(traces, self.settings)
         for trace in traces:
             failing = rule.failing(trace.key, trace.scores)
             removed, spared = _sort_out(trace, failing, settings)
@@ -89,7 +89,7 @@ class Mask(Prune):
     for_conversations = None
 
     def decide(self, traces: Candidates) -> Iterator[Decision]:
-        rule = _rule(traces, self.settings)
+        rule = failure_rule(traces, self.settings)
         for trace in traces:
             removed, spared = _sort_out(trace, rule.failing(trace.key, trace.scores), self.settings)
             removed = [each for each in removed if not (trace.turns and each.step in trace.closing)]
@@ -97,16 +97,6 @@ class Mask(Prune):
                 yield Drop(trace, "every turn fails, which leaves nothing to train on", removed[0])
             else:
                 yield Keep(trace, masked=removed, spared=spared)
-
-
-def _rule(traces: Candidates, settings: PruneSettings) -> Rule:
-    if settings.token_fraction is None:
-        return failure_rule(traces, settings)
-    sized = (
-        (trace.key, trace.scores, list(map(traces.tokens.text, trace.steps)), final_answer_steps(trace))
-        for trace in traces
-    )
-    return LowestFraction.of_tokens(settings.token_fraction, list(traces.thresholds), sized)
 
 
 def _sort_out(
@@ -148,8 +138,9 @@ def _outline(trace: ScoredTrace) -> Outline:
 
 
 def failure_rule(traces: Candidates, settings: ThresholdSettings) -> Rule:
-    """Return the rule for which steps fail. Under `drop_fraction` this judges and ranks every step."""
-    if settings.drop_fraction is None:
-        return Threshold(traces.thresholds)
-    scored = ((trace.key, trace.scores) for trace in traces)
-    return LowestFraction.of(settings.drop_fraction, list(traces.thresholds), scored)
+    """Return the rule for which steps fail. Under a fraction this ranks every step."""
+    if isinstance(settings, PruneSettings) and settings.token_fraction is not None:
+        return LowestFraction.of(settings.token_fraction, list(traces.thresholds), traces, traces.tokens.text)
+    if settings.drop_fraction is not None:
+        return LowestFraction.of(settings.drop_fraction, list(traces.thresholds), traces, None)
+    return Threshold(traces.thresholds)

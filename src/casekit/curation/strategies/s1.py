@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
+from casekit.benchmarks.questions import BOXED_REQUEST
 from casekit.curation.answers import Answered, can_check, check_answers, checking_identity
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Decision
@@ -19,6 +20,7 @@ from casekit.curation.strategy import Strategy
 from casekit.data.delimiters import split_response
 from casekit.data.endings import as_flag
 from casekit.data.trace import Trace
+from casekit.defects.checks import cut_off
 from casekit.engines.base import Failure
 from casekit.errors import CasekitError
 from casekit.judge.pool import Pool
@@ -37,7 +39,6 @@ _FAULTS = {
         re.IGNORECASE,
     ),
 }
-_REQUEST = "Please reason step by step, and put your final answer within \\boxed{}."
 
 
 def _as_items(value: Any) -> Any:
@@ -112,7 +113,7 @@ class _WellFormed(Filter):
             faults = (
                 Removal(reason, found[0]) for reason, each in _FAULTS.items() if (found := each.search(trace.question))
             )
-            if removal := next(faults, None) if trace.attempt.strip() else Removal("its thinking never ends"):
+            if removal := Removal(ending.detail) if (ending := cut_off(trace)) else next(faults, None):
                 yield index, removal
 
 
@@ -152,7 +153,7 @@ class _Unsolved(Filter):
         context.require_gold("s1.solvers")
         self.solver, self.grader = context.model("solver", solver, thinking=None), context.use_grader()
         self.stage = f"not solved by {solver.model}"
-        self.identity = [_REQUEST, checking_identity()]
+        self.identity = [BOXED_REQUEST, checking_identity()]
 
     def removals(self, pool: Pool) -> Removals:
         # All is solved before any is graded, so that the two models never share the memory.
@@ -188,4 +189,4 @@ class _Unsolved(Filter):
 
     def _prompt(self, trace: Trace) -> str | None:
         """Return the solver's prompt, or None where its reply could not be graded."""
-        return f"{trace.question}\n\n{_REQUEST}" if can_check(trace.question, trace.gold, self.grader) else None
+        return f"{trace.question}\n\n{BOXED_REQUEST}" if can_check(trace.question, trace.gold, self.grader) else None

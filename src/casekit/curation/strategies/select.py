@@ -2,7 +2,7 @@
 
 import math
 from bisect import insort
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Literal
 
@@ -13,8 +13,8 @@ from casekit.curation.decision import Decision, Drop, StepDecision
 from casekit.curation.strategies.prune import failure_rule
 from casekit.curation.strategies.rows import LazySettings, shuffled
 from casekit.curation.strategy import Strategy
-from casekit.curation.thresholds import Rule, ThresholdSettings
-from casekit.data.scored import StepScores, TraceRef
+from casekit.curation.thresholds import Rule, Threshold, ThresholdSettings
+from casekit.data.scored import ScoredTrace, StepScores, TraceRef
 from casekit.notes import note
 from casekit.progress import progress
 
@@ -64,11 +64,7 @@ class TopK:
 
     def rank(self, index: int, scores: StepScores | None) -> Rank:
         """Return the best rank that the row can still reach."""
-        columns = [scores[aspect] for aspect in self.aspects] if scores and self.by_strength else []
-        exempt = self.closing.get(index, ())
-        known = (
-            score for column in columns for step, score in enumerate(column) if score is not None and step not in exempt
-        )
+        known = scores.lowest(self.aspects, self.closing.get(index, ())) if scores and self.by_strength else []
         return -min(known, default=1.0), self.places[index]
 
     def outranked(self, index: int, scores: StepScores | None = None) -> bool:
@@ -121,6 +117,18 @@ class Select(Strategy[SelectSettings]):
 
     def chosen(self, traces: Candidates) -> set[int]:
         return _selection(traces, self.settings).chosen
+
+    def fraction_judged(
+        self, rows: Sequence[ScoredTrace], scores: Sequence[StepScores], thresholds: Mapping[str, float], pool: int
+    ) -> float:
+        settings, read, whole, passing = self.settings, 0, 0, 0.0
+        for row, found in zip(rows, scores, strict=True):
+            failing = Threshold(thresholds).failing(row.key, found)
+            read += sum(map(len, [row.question, *row.steps[: failing[0].step + 1 if failing else None]]))
+            whole += sum(map(len, [row.question, *row.steps]))
+            passing += found.passes(thresholds, row.closing) * pool / len(rows)
+        reached = 1.0 if settings.order == "strongest" or passing <= settings.size else settings.size / passing
+        return min(1.0, read / whole * reached + settings.sample_size(pool) / pool)
 
     def decide(self, traces: Candidates) -> Iterator[Decision]:
         top = _selection(traces, self.settings)

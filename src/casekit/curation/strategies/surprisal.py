@@ -1,7 +1,7 @@
 """A rival of `shorten`, after ASAP: drop the steps of the thinking whose first token is least surprising."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import accumulate
 from typing import Annotated
@@ -57,4 +57,14 @@ def first_token_surprisals(engine: Engine, trace: ScoredTrace) -> list[float]:
     starts = accumulate(map(len, steps[:-1]), initial=0)
     visible = (start + len(step) - len(step.lstrip()) for start, step in zip(starts, steps, strict=True))
     firsts = (min(len(laid.response) - 1, bisect_right(laid.thinking_ends, at)) for at in visible)
-    return engine.surprisals(laid.prompt + laid.response, [len(laid.prompt) + first for first in firsts])
+    return surprisals(engine, laid.prompt + laid.response, [len(laid.prompt) + first for first in firsts])
+
+
+def surprisals(engine: Engine, tokens: Sequence[int], positions: Sequence[int]) -> list[float]:
+    """Read a text that is longer than the context in windows, each with half a context before its first position."""
+    found: list[float] = []
+    while waiting := positions[len(found) :]:
+        start = 0 if waiting[0] <= engine.context else waiting[0] - engine.context // 2
+        here = [position - start for position in waiting if position <= start + engine.context]
+        found += engine.token_statistics(tokens[start : start + here[-1] + 1], here).surprisals.tolist()
+    return found

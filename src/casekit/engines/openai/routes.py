@@ -64,10 +64,6 @@ class _Route(Engine):
             "engine_args": self.settings.engine_args,
         }
 
-    @property
-    def batch_tokens(self) -> int:
-        return self.settings.batch_tokens or 8192
-
     def generate(self, prompts: Sequence[Prompt], sampling: Sampling) -> Iterator[tuple[int, Generation | Failure]]:
         requests: dict[int, Request] = {}
         for index, prompt in enumerate(prompts):
@@ -85,8 +81,10 @@ class _Route(Engine):
             yield indices[place], reply if isinstance(reply, Failure) else self._generation(reply, sampling)
 
     def raise_if_stopped(self) -> None:
-        if self.server.stopped:
-            raise CasekitError(f"Stopped, with finished work kept: {self.server.stopped}.")
+        # A program that goes on after this error may find the server back.
+        cause, self.server.stopped = self.server.stopped, None
+        if cause:
+            raise CasekitError(f"Stopped, with finished work kept: {cause}.")
 
     def close(self) -> None:
         self.server.close()

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from casekit.data.tokens import ChatTokenizer
 from casekit.engines.base import (
+    BATCH_TOKENS,
     Engine,
     Failure,
     Generation,
@@ -24,7 +25,7 @@ from casekit.engines.base import (
     TokenStatistics,
     odds_of_labels,
 )
-from casekit.engines.checkpoint import Checkpoint
+from casekit.engines.checkpoint import Checkpoint, rotary_switch
 from casekit.engines.settings import EngineSettings
 from casekit.engines.tree import Labels, Span
 from casekit.errors import CasekitError
@@ -73,7 +74,7 @@ class TransformersEngine(Engine):
 
     @property
     def batch_tokens(self) -> int:
-        return (self.settings.batch_tokens or (4096 if self.device.type == "cpu" else 8192)) >> self._halvings
+        return (self.settings.batch_tokens or (4096 if self.device.type == "cpu" else BATCH_TOKENS)) >> self._halvings
 
     @cached_property
     def model(self) -> Any:
@@ -104,30 +105,11 @@ class TransformersEngine(Engine):
         self.tokens_computed += reader.tokens_computed - before
         return states
 
-    def surprisals(self, tokens: Sequence[int], positions: Sequence[int]) -> list[float]:
-        import torch
-
-        from casekit.engines.transformers.hardware import reading_whole
-
-        model = self.model
-        found: list[float] = []
-        while waiting := positions[len(found) :]:
-            # A text longer than the context is read in windows, each with half a context before its first position.
-            start = 0 if waiting[0] <= self.context else waiting[0] - self.context // 2
-            here = [position for position in waiting if position <= start + self.context]
-            window = torch.tensor([tokens[start : here[-1]]], device=self.device)
-            rows = torch.tensor(here, device=self.device) - start - 1
-            wanted = torch.tensor([tokens[position] for position in here], device=self.device)
-            with reading_whole(self.checkpoint.name, window.shape[1]):
-                logits = model(window, logits_to_keep=rows, use_cache=False).logits[0].float()
-            found += torch.nn.functional.cross_entropy(logits, wanted, reduction="none").tolist()
-        return found
-
-    def token_statistics(self, tokens: Sequence[int], start: int) -> TokenStatistics:
+    def token_statistics(self, tokens: Sequence[int], positions: Sequence[int]) -> TokenStatistics:
         from casekit.engines.transformers.token_statistics import token_statistics
 
         self.tokens_computed += len(tokens) - 1
-        return token_statistics(self.model, tokens, start)
+        return token_statistics(self.model, tokens, positions)
 
     def generate(self, prompts: Sequence[Prompt], sampling: Sampling) -> Iterator[tuple[int, Generation | Failure]]:
         from casekit.engines.transformers.generation import generate
@@ -176,7 +158,7 @@ class TransformersEngine(Engine):
 
     @cached_property
     def _scorer(self) -> Any:
-        from casekit.engines.transformers.scorers import CopiedState, SeparatePrompts, rotary_switch, tree_scorer
+        from casekit.engines.transformers.scorers import CopiedState, SeparatePrompts, tree_scorer
 
         model = self.model
         if scorer := tree_scorer(model, self.batch_tokens, self.chat):
@@ -189,7 +171,7 @@ class TransformersEngine(Engine):
     def _state_reader(self, depth: int) -> Any:
         from casekit.engines.transformers.decoder import Decoder, RopeMode, Unsupported
         from casekit.engines.transformers.one_pass import OnePass
-        from casekit.engines.transformers.scorers import check_one_pass, rotary_switch
+        from casekit.engines.transformers.scorers import check_one_pass
 
         config = copy.deepcopy(self.checkpoint.config)
         text = config.get_text_config()
@@ -221,11 +203,7 @@ class TransformersEngine(Engine):
         """Whether the weights leave too little room on one GPU. Layers on several take turns, which gains no speed."""
         import torch
 
-        with torch.device("meta"):
-            empty = self._model_class().from_config(
-                copy.deepcopy(config), trust_remote_code=self.checkpoint.trust_remote_code
-            )
-        weights: int = empty.num_parameters() * dtype.itemsize
+        weights: int = self.checkpoint.empty_model(config).num_parameters() * dtype.itemsize
         return bool(weights > MAX_WEIGHT_FRACTION * torch.cuda.get_device_properties(0).total_memory)
 
     def _load(self, config: Any, partial: bool = False) -> Any:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -12,29 +12,13 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from casekit.data.tokens import ChatTokenizer
+from casekit.engines.checkpoint import rotary_switch
 from casekit.engines.transformers.decoder import Decoder, RopeMode, Unsupported
 from casekit.engines.transformers.one_pass import OnePass
 from casekit.engines.transformers.projection import product_of
 from casekit.engines.transformers.token_statistics import scaled_logits
 from casekit.engines.tree import Branch, Labels, PromptTree, Span
 from casekit.errors import CasekitError
-
-
-class Scorer(Protocol):
-    @property
-    def tokens_computed(self) -> int: ...
-
-    def log_probabilities(self, spans: Sequence[Span], labels: Labels) -> list[Tensor]:
-        """Return each span's [branch, leaf, 2] log-probabilities of Yes and No."""
-
-    def resize(self, batch_tokens: int) -> None:
-        """Work in smaller passes from now on."""
-
-
-def rotary_switch(config: Any) -> int | None:
-    """Return the prompt length beyond which a longrope model turns every position differently."""
-    parameters = getattr(config.get_text_config(), "rope_parameters", None) or {}
-    return parameters["original_max_position_embeddings"] if parameters.get("rope_type") == "longrope" else None
 
 
 class SeparatePrompts:
@@ -204,11 +188,11 @@ def check_one_pass(one_pass: OnePass, model: PreTrainedModel, chat: ChatTokenize
         if not error <= (_FLOAT32_TOLERANCE if exact else _TOLERANCE):
             raise CasekitError(
                 f"On this device the one-pass scorer differs from {model.name_or_path}'s own code by {error:.0%}. "
-                "Set judge.engine=vllm or judge.method=separate, and please report this."
+                "Set judge.device=cpu, and please report this."
             )
 
 
-def tree_scorer(model: PreTrainedModel, batch_tokens: int, chat: ChatTokenizer) -> Scorer | None:
+def tree_scorer(model: PreTrainedModel, batch_tokens: int, chat: ChatTokenizer) -> TreeScorer | None:
     """Return the one pass through the model's own layers, if that gives what the model itself does."""
     try:
         scorer = TreeScorer(model, batch_tokens)

@@ -14,18 +14,19 @@ from casekit.errors import CasekitError
 _HEAD_ROWS, _CPU_ROWS = 512, 4
 
 
-def token_statistics(model: Any, tokens: Sequence[int], start: int) -> TokenStatistics:
-    """Describe the model's prediction of each token from `start` on."""
+def token_statistics(model: Any, tokens: Sequence[int], positions: Sequence[int]) -> TokenStatistics:
     with reading_whole(model.name_or_path, len(tokens)):
-        states, head = _final_states(model, tokens[:-1])[start - 1 :], model.get_output_embeddings()
-        targets = torch.tensor(tokens[start:])
+        wanted_at, head = torch.tensor(positions), model.get_output_embeddings()
+        states, targets = _final_states(model, tokens[:-1])[wanted_at - 1], torch.tensor(tokens)[wanted_at]
         found = []
         for some, their_targets in zip(states.split(_HEAD_ROWS), targets.split(_HEAD_ROWS), strict=True):
             outputs = head(some)
             rows = _CPU_ROWS if outputs.is_cpu else _HEAD_ROWS
             for part, wanted in zip(outputs.split(rows), their_targets.to(outputs.device).split(rows), strict=True):
                 found.append(_statistics(scaled_logits(part, model.config).float(), wanted[:, None]))
-    return TokenStatistics(*torch.cat(found, 1).cpu().double().numpy())
+    if not (statistics := torch.cat(found, 1).cpu()).isfinite().all():
+        raise CasekitError(f"The output of {model.name_or_path} is not finite. Set its dtype to float32.")
+    return TokenStatistics(*statistics.double().numpy())
 
 
 def _final_states(model: Any, tokens: Sequence[int]) -> Tensor:

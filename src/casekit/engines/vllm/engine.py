@@ -22,7 +22,7 @@ from casekit.engines.base import (
     reply_text,
     turn_ends,
 )
-from casekit.engines.checkpoint import Checkpoint
+from casekit.engines.checkpoint import Checkpoint, rotary_switch
 from casekit.engines.settings import EngineSettings
 from casekit.engines.tree import Labels
 from casekit.engines.vllm.startup import require_vllm, start
@@ -76,12 +76,8 @@ class VllmEngine(Engine):
         for name in settings.engine_args.keys() & _KEY_OF_ARGUMENT.keys():
             raise CasekitError(f"engine_args.{name} is set by casekit. Use the key `{_KEY_OF_ARGUMENT[name]}`.")
         self.settings, self._reads_verdicts = settings, False
-        self.checkpoint = self.base = Checkpoint(model, settings.revision, settings.trust_remote_code)
-        if adapter := self.checkpoint.adapter:
-            if adapter.get("peft_type") != "LORA" or not adapter.get("base_model_name_or_path"):
-                raise CasekitError(f"{model} is not a LoRA adapter that names its base model. Give the merged model.")
-            revision = settings.revision or adapter.get("revision")
-            self.base = Checkpoint(adapter["base_model_name_or_path"], revision, settings.trust_remote_code)
+        self.checkpoint = Checkpoint(model, settings.revision, settings.trust_remote_code)
+        self.base = self.checkpoint.base
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -100,10 +96,6 @@ class VllmEngine(Engine):
     @cached_property
     def context(self) -> int:
         return self.base.context(self.settings.context)
-
-    @property
-    def batch_tokens(self) -> int:
-        return self.settings.batch_tokens or 8192
 
     def prompt_log_odds(self, prompts: Sequence[list[int]], labels: Labels) -> list[float | Failure]:
         self._reads_verdicts = True
@@ -179,8 +171,7 @@ class VllmEngine(Engine):
     def _max_model_len(self) -> int:
         """With -1, vLLM takes as much of the model's context as its cache holds. All of 262,144 tokens seldom fit."""
         # It would hold a longrope model to its short context, and rotate it otherwise.
-        is_longrope = "longrope" in str(getattr(self.base.config.get_text_config(), "rope_parameters", None))
-        return self.context if self.settings.context or is_longrope else -1
+        return self.context if self.settings.context or rotary_switch(self.base.config) else -1
 
     def _require_room(self, requests: Iterable[Request]) -> None:
         """Refuse what vLLM would cut short, as a result must not depend on the memory of the GPU that made it."""

@@ -101,7 +101,6 @@ def log_evaluation(settings: WandbSettings | None, trial: Trial) -> None:
         if (
             row.pop("number") == 0
             and row["benchmark"] not in record.gated
-            and not GatedText.is_labelled({"id": row["question_id"]})
             and taken[row["benchmark"]] < settings.examples
         ):
             taken[row["benchmark"]] += 1

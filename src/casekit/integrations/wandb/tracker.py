@@ -11,7 +11,7 @@ from casekit.integrations.wandb import connection
 from casekit.integrations.wandb.ledger import Ledger, LoggedRun, TrackedStage, sync_command
 from casekit.integrations.wandb.settings import WandbSettings
 from casekit.runs.logger import MetricsLogger
-from casekit.runs.provenance import SECRET_KEYS
+from casekit.runs.provenance import redact_paths
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ def tracked(
         return
     ledger = Ledger(settings, stage.run)
     entry, is_new = ledger.entry(stage, resume=live)
-    config = {"experiment": ledger.group, "arm": stage.arm, "seed": stage.seed, **_without_secrets(config)}
+    config = {"experiment": ledger.group, "arm": stage.arm, "seed": stage.seed, **redact_paths(config)}
     run = _start(settings, stage, ledger.group, entry, config, size)
     if run is None:
         yield Tracker()
@@ -197,12 +197,6 @@ def _restart_client() -> None:
 
     with suppress(Exception, SystemExit):
         wandb.teardown()
-
-
-def _without_secrets(config: Any) -> Any:
-    if isinstance(config, Mapping):
-        return {key: _without_secrets(value) for key, value in config.items() if key not in SECRET_KEYS}
-    return list(map(_without_secrets, config)) if isinstance(config, list) else config
 
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> Any:

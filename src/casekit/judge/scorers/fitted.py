@@ -7,7 +7,7 @@ from typing import Any
 from casekit.data.scored import Verdict
 from casekit.engines.base import NOT_FINITE
 from casekit.errors import CasekitError
-from casekit.judge.fitted.config import FittedConfig, refuse_conversation
+from casekit.judge.fitted.config import refuse_conversation
 from casekit.judge.fitted.heads import step_features, text_features
 from casekit.judge.fitted.saved import SavedJudge
 from casekit.judge.layout import Layout
@@ -19,18 +19,17 @@ Prepared = tuple[Layout, Any]
 
 class FittedScorer(ModelScorer[Prepared]):
     def __init__(self, folder: Path, settings: JudgeSettings) -> None:
-        self.folder, self.config = folder, FittedConfig.read(folder)
-        own = {aspect.name: aspect for aspect in self.config.aspects}
         if settings.method != "one_pass":
             raise CasekitError(f"{settings.model} is a fitted judge, which has no method={settings.method}. Unset it.")
+        self.saved = SavedJudge(folder, settings)
+        self.config, self.backbone = self.saved.config, self.saved.backbone
+        own = {aspect.name: aspect for aspect in self.config.aspects}
         for name, definition in (settings.aspects or {}).items():
             if name not in own or definition not in (None, own[name].definition):
                 raise CasekitError(
                     f"{settings.model} was fitted for {' and '.join(own)}, and cannot judge {name} as asked. "
                     "Unset judge.aspects, or use a chat model."
                 )
-        self.saved = SavedJudge(folder, settings)
-        self.backbone = self.saved.backbone
         names = settings.aspects or self.config.default_aspects or own
         super().__init__(self.backbone.engine, [own[name] for name in names])
         self.thresholds, self.seen_benchmarks = self.config.thresholds, self.config.seen_benchmarks
