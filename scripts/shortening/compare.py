@@ -1,6 +1,10 @@
 """Prints what each way of shortening does to the dependency graphs of some traces, as Markdown tables.
 
 python scripts/shortening/compare.py FOLDER/aime24_gemini.jsonl FOLDER/qwq_preview_human.jsonl
+
+A step checks or explores if it neither helps to derive the first conclusion with the gold answer, nor only restates or
+concludes. The main derivation is the conclusion with the most ancestors, and those ancestors. The shares that lose a
+premise, and of that derivation, are averaged over traces.
 """
 
 import argparse

@@ -146,7 +146,8 @@ def paired_difference(ours: Runs, theirs: Runs, fractions: bool) -> Difference:
 
     Two runs of one recipe differ on all questions at once, which no number of questions averages away. So the variance
     has a part from the questions, on which the arms are paired, and a part from each arm's seeds, as in a two-way
-    analysis of variance with both effects random. The degrees of freedom are Satterthwaite's.
+    analysis of variance with both effects random. The degrees of freedom are Satterthwaite's. Seeds are not paired
+    between arms, which would halve the few that there are.
     """
     gaps = ours.mean(0) - theirs.mean(0)
     value, questions = float(gaps.mean()), len(gaps)

@@ -26,7 +26,7 @@ Steps = Iterable[StepDecision | int]
 
 
 class Keep:
-    """Put a trace in the dataset.
+    """Put a trace in the dataset. Its text cannot be rewritten.
 
     `pruned` steps are deleted and `masked` ones are kept out of the loss. `spared` ones are only recorded: they failed,
     but stay. `columns` are the row's values for the columns that the strategy declares.

@@ -1,4 +1,8 @@
-"""Scores of a whole response by its likelihood under a model. One pass gives all four, and they are stored."""
+"""Scores of a whole response by its likelihood under a model. One pass gives all four, and they are stored.
+
+The response is read with its thinking tags and without its end token, in the model's own format and not in
+`train.format`, which it has yet to learn.
+"""
 
 import json
 import math

@@ -20,7 +20,7 @@ class Strategy(ABC, Generic[Keys]):
     """A subclass in `strategies/` that sets `name` is a value of `curate.strategy`. Its docstring is its help.
 
     The fields of `Settings` become keys of the recipe's `curate` section. A trait below that depends on them is set in
-    `__init__`, which raises `ValueError` for keys that contradict each other.
+    `__init__`, which raises `ValueError` for keys that contradict each other. Strategies that name one key share it.
     """
 
     name: ClassVar[str]

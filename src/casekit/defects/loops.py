@@ -1,4 +1,8 @@
-"""Finding where a text goes round in circles, in time linear in its length."""
+"""Finding where a text goes round in circles, in time linear in its length.
+
+A loop is five or more copies in a row over 200 characters, 20 copies that differ only in a counter, or 1,500 characters
+that say the same few sentences in any order. A matrix, grid or rule under 3,000 characters is none.
+"""
 
 import re
 from bisect import bisect_left

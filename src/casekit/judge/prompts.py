@@ -1,4 +1,7 @@
-"""What a judge reads. The CaSE paper does not publish its prompts; these are ours."""
+"""What a judge reads. The CaSE paper does not publish its prompts; these are ours.
+
+A fitted judge accepts only the prompts that it was fitted with, so a rewording must keep the old one for saved judges.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

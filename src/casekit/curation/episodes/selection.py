@@ -1,4 +1,9 @@
-"""Choosing the episodes to remove from one trace, those that later steps use least first."""
+"""Choosing the episodes to remove from one trace, those that later steps use least first.
+
+The problem counts as solved at the first step that reaches the final answer with some of the write-up's working behind
+it. An episode stays if it alone supplies something to a kept step, opens with a correction, continues a series of
+cases, or is referred to by a neighbouring step.
+"""
 
 import heapq
 from collections.abc import Collection, Iterator, Sequence

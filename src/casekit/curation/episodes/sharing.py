@@ -1,4 +1,7 @@
-"""Sharing a budget among traces, so that those that ramble make up for those that are lean."""
+"""Sharing a budget among traces, so that those that ramble make up for those that are lean.
+
+Each makes up for the others by at most half of what its own share leaves.
+"""
 
 import heapq
 from collections.abc import Mapping, Sequence
