@@ -15,13 +15,11 @@ from casekit.curation.answers import Answered, check_by_rule
 from casekit.curation.filters.defects import DEFECTS, DefectFinder, Findings, excerpt
 from casekit.data.mixture import ORIGIN
 from casekit.data.reading import TraceSource
-from casekit.data.trace import BadRow, Trace, as_json
+from casekit.data.trace import BadRow, Trace, as_json, rough_tokens
 from casekit.defects.language import language_of
 from casekit.runs.executors import Executor
 from casekit.runs.rowwise import map_rows
 
-BYTES_A_TOKEN = 3.3
-"""For want of a tokenizer. Bytes vary far less between languages than characters or words do."""
 _EXAMPLES = 3
 
 
@@ -67,16 +65,15 @@ class Inspector:
             return InspectedRow(source, Findings(trace.id, {}, b""), trace.reason)
         flat, results = trace.flat, (turn.text for turn in trace.turns if turn.role == "tool")
         context = "".join([flat.system or "", *map(as_json, flat.tools), flat.question, *results])
-        prompt, thinking, write_up = (len(text.encode()) for text in (context, flat.thinking, flat.attempt))
         copied = next((each for each, _ in self.benchmarks.matches(flat.question)), None) if self.benchmarks else None
         return InspectedRow(
             str(trace.columns.get(ORIGIN) or source),
             finder.of_row(trace),
             tokens=self.count_tokens(trace)
             if self.count_tokens
-            else round((prompt + thinking + write_up) / BYTES_A_TOKEN),
-            thinking_bytes=thinking,
-            write_up_bytes=write_up,
+            else rough_tokens(context, flat.thinking, flat.attempt),
+            thinking_bytes=len(flat.thinking.encode()),
+            write_up_bytes=len(flat.attempt.encode()),
             language=language_of(f"{flat.thinking}\n\n{flat.attempt}"),
             answer=_answer(trace),
             benchmark=copied.name if copied else None,

@@ -1,14 +1,21 @@
-"""Reading a list or a mapping that a table's cell holds as text."""
+"""Reading what a table spells in many ways: a name, and a list or a mapping that a cell holds as text."""
 
 import ast
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from pydantic_core import from_json
 
 # A trace of 32,768 tokens has about 100,000 characters.
 MAX_CHARACTERS = 2_000_000
+
+
+@lru_cache(maxsize=1024)
+def bare_name(name: str) -> str:
+    """Drop case and the marks between words: `Answer Key`, `answer_key` and `answerKey` are one name."""
+    return re.sub(r"[\s_-]", "", name.lower())
 
 
 def parse_list(value: Any) -> Any:

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+from casekit.data.cells import bare_name
 from casekit.data.fields import Columns, value_at
 from casekit.data.rows import Row, Rows
 from casekit.data.settings import TraceField
@@ -181,5 +182,4 @@ def plain_name(name: str) -> str:
 
 
 def same_name(name: str, known: str) -> bool:
-    """Compare in any case, and with spaces or nothing for underscores: `Answer Key` and `answerKey` are one name."""
-    return plain_name(name).replace("_", "") == known.replace("_", "")
+    return bare_name(name) == bare_name(known)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
+from casekit.data.cells import bare_name
 from casekit.data.delimiters import Response
 from casekit.data.trace import FinishReason, Trace
 
@@ -39,20 +39,15 @@ _COMPLETE_END = re.compile(
 _LONGEST_FORCED_ANSWER = 4000
 
 
-@lru_cache(maxsize=1024)
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.lower())
-
-
-_PLAIN_REASON_KEYS = set(map(_plain, REASON_KEYS))
-_PLAIN_TRUNCATED_KEYS = set(map(_plain, TRUNCATED_KEYS))
-_PLAIN_HOLDERS = set(map(_plain, _HOLDERS))
-_PLAIN_SPELLINGS = {reason: set(map(_plain, names)) for reason, names in SPELLINGS.items()}
+_PLAIN_REASON_KEYS = set(map(bare_name, REASON_KEYS))
+_PLAIN_TRUNCATED_KEYS = set(map(bare_name, TRUNCATED_KEYS))
+_PLAIN_HOLDERS = set(map(bare_name, _HOLDERS))
+_PLAIN_SPELLINGS = {reason: set(map(bare_name, names)) for reason, names in SPELLINGS.items()}
 
 
 def finish_reason(row: Mapping[str, Any], response_columns: Collection[str]) -> FinishReason | None:
     """Return why the row says that generation ended. Where it says several things, the worst holds."""
-    own = {_plain(name) for column in response_columns for name in (column, column.partition(".")[0])}
+    own = {bare_name(name) for column in response_columns for name in (column, column.partition(".")[0])}
     stated = set(_stated(row, own | _PLAIN_HOLDERS))
     return next((reason for reason, spellings in _PLAIN_SPELLINGS.items() if stated & spellings), None)
 
@@ -98,7 +93,7 @@ def _stated(value: Any, holders: Collection[str]) -> Iterator[str]:
         is_own = len(value) == 1 or (isinstance(value[0], dict) and value[0].get("role") in ("system", "user"))
         value = value[-1] if is_own else None
     for key, inner in value.items() if isinstance(value, Mapping) else ():
-        name = _plain(key)
+        name = bare_name(key)
         if name in _PLAIN_REASON_KEYS:
             yield _spelling(inner)
         elif name in _PLAIN_TRUNCATED_KEYS and (flag := as_flag(inner)) is not None:
@@ -114,7 +109,7 @@ def _spelling(reason: Any) -> str:
         # SGLang gives {"type": "length"}, and OpenAI's Responses API {"reason": "max_output_tokens"}.
         reason = reason.get("type") or reason.get("reason")
     # A Python enum prints as FinishReason.MAX_TOKENS.
-    return _plain(reason.rpartition(".")[2]) if isinstance(reason, str) else ""
+    return bare_name(reason.rpartition(".")[2]) if isinstance(reason, str) else ""
 
 
 def as_flag(value: Any) -> bool | None:

@@ -93,6 +93,11 @@ def results_of(turns: Sequence[Turn], index: int) -> list[Turn | None]:
     return [found[place] if place < len(found) else None for place in range(len(calls))]
 
 
+def rough_tokens(*texts: str) -> int:
+    """Count without a tokenizer. Bytes vary far less between languages than characters or words do."""
+    return round(sum(len(text.encode(errors="replace")) for text in texts) / 3.3)
+
+
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 

@@ -217,6 +217,10 @@ class Engine(Backend, ABC):
         arguments = {} if prompt.thinking is None else {"enable_thinking": prompt.thinking}
         return self.chat.encode(self.chat.render(prompt.messages, **arguments) + self.chat.control(prompt.prefill))
 
+    def room(self, prompt: Prompt, tokens: Sequence[int]) -> int:
+        """Return how long the reply to a prompt of these tokens may be. Under 1, the prompt is too long."""
+        return min(prompt.max_tokens, self.context - len(tokens))
+
 
 def turn_ends(chat: ChatTokenizer) -> set[int]:
     """Return the tokenizer's end token, and the one that ends a turn: a base model's differ."""

@@ -8,7 +8,7 @@ from casekit.curation.stage import Curation
 from casekit.data.mixture import open_traces
 from casekit.data.reader import spread
 from casekit.data.settings import DataSettings
-from casekit.data.trace import BadRow, Trace
+from casekit.data.trace import BadRow, Trace, rough_tokens
 from casekit.engines.base import BATCH_TOKENS, OPEN_BATCHES
 from casekit.engines.checkpoint import Checkpoint
 from casekit.engines.settings import EngineSettings
@@ -22,7 +22,6 @@ from casekit.recipe.model import Arm
 from casekit.training.settings import SAVE_STEPS
 
 _TOKENISED = 8
-CHARACTERS_A_TOKEN = 3
 _BESIDE_A_TRACE = 3072
 """The tokens of a judge's rubric, and of the probes in flight."""
 _RESPONSES = 4
@@ -62,10 +61,8 @@ def curation(arm: Arm, work: Curation) -> Workload | None:
     writers = [replace(each, gpus=each.settings.tensor_parallel_size) for each in writers]
     readers = []
     if (likelihood := work.strategy.reader) and likelihood.model:
-        sizes = (characters(row) for row in longest(work.pool.source.take(spread(len(work.pool))), 1))
-        readers = [
-            _Model(likelihood.model, likelihood.engine_settings, size // CHARACTERS_A_TOKEN, 0) for size in sizes
-        ]
+        sizes = (size_of(row) for row in longest(work.pool.source.take(spread(len(work.pool))), 1))
+        readers = [_Model(likelihood.model, likelihood.engine_settings, size, 0) for size in sizes]
     return None if arm.ray else _inference("curate", [*judges, *writers, *readers])
 
 
@@ -123,14 +120,15 @@ def max_rows(arm: Arm) -> int | None:
     return strategy.max_rows if arm.curate and (strategy := arm.curate.built_in) else None
 
 
-def characters(trace: Trace) -> int:
-    turns = sum(len(turn.thinking) + len(turn.write_up) for turn in trace.turns)
-    return turns or len(trace.question) + len(trace.thinking) + len(trace.attempt)
+def size_of(trace: Trace) -> int:
+    """Estimate a row's tokens."""
+    turns = [text for turn in trace.turns for text in (turn.thinking, turn.write_up)]
+    return rough_tokens(*(turns or [trace.question, trace.thinking, trace.attempt]))
 
 
 def longest(rows: Iterable[Trace | BadRow], count: int) -> list[Trace]:
-    """Return the finished traces that have the most characters."""
-    return heapq.nlargest(count, (row for row in rows if isinstance(row, Trace) and row.attempt.strip()), characters)
+    """Return the longest finished traces."""
+    return heapq.nlargest(count, (row for row in rows if isinstance(row, Trace) and row.attempt.strip()), size_of)
 
 
 def _methods(arm: Arm, need: Training) -> tuple[Method, ...]:
@@ -157,8 +155,8 @@ def _writer(name: str, settings: EngineSettings, max_tokens: int) -> _Model:
 def _judge_of(pool: Pool, lazy: bool) -> list[_Model]:
     """Return the pool's judge, unless the store leaves it nothing to do."""
     rows = pool.usable(spread(len(pool)))
-    sizes = [sum(map(len, (row.question, *row.steps))) for row in rows if pool.judge.stored(row.ref).unjudged]
-    return _judge(pool.judge, max(sizes) // CHARACTERS_A_TOKEN, lazy) if sizes else []
+    sizes = [rough_tokens(row.question, *row.steps) for row in rows if pool.judge.stored(row.ref).unjudged]
+    return _judge(pool.judge, max(sizes), lazy) if sizes else []
 
 
 def _judge(judge: Judge, tokens: int, lazy: bool) -> list[_Model]:

@@ -35,7 +35,7 @@ from casekit.judge.judge import Judge
 from casekit.judge.settings import JudgeSettings
 from casekit.pipeline import needs
 from casekit.pipeline.curate import Curate
-from casekit.pipeline.needs import characters
+from casekit.pipeline.needs import size_of
 from casekit.pipeline.runner import Runner
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.stages import stages_of
@@ -61,16 +61,14 @@ class _Rows:
     count: int
     longest: list[Trace]
     typical: list[Trace]
-    mean_characters: float
+    mean_tokens: float
 
     @classmethod
     def of(cls, source: TraceSource, wanted: int) -> "_Rows":
         if not (longest := needs.longest(progress("Finding the longest rows", "rows", len(source), source), wanted)):
             raise CasekitError(f"{source.name} holds no finished trace. `casekit plan` says why.")
         sample = [row for row in source.take(spread(len(source))) if isinstance(row, Trace)] or longest
-        return cls(
-            len(source), longest, sample[:: max(1, len(sample) // _ROWS)][:_ROWS], fmean(map(characters, sample))
-        )
+        return cls(len(source), longest, sample[:: max(1, len(sample) // _ROWS)][:_ROWS], fmean(map(size_of, sample)))
 
 
 @asking_once()
@@ -139,7 +137,7 @@ def _alike(stages: Sequence[Stage], rows: Mapping[str, _Rows]) -> list[list[Stag
 
     def least_telling(stage: Stage) -> tuple[bool, int]:
         own = rows.get(stage.trial.arm)
-        return not stage.arm.train, -characters(own.longest[0]) if own else 0
+        return not stage.arm.train, -size_of(own.longest[0]) if own else 0
 
     return [sorted(groups[key], key=least_telling) for key in sorted(groups, key=lambda key: key[0])]
 
@@ -314,9 +312,7 @@ def _train(stage: Any, whole: _Whole) -> float:
     if not whole.arm.evaluate:
         saved_model(stage.settings, stage.trial)
     first, second, third = clock.times
-    steps = (
-        whole.amount * whole.rows.mean_characters / fmean(map(characters, whole.rows.longest[: _batch_size(whole.arm)]))
-    )
+    steps = whole.amount * whole.rows.mean_tokens / fmean(map(size_of, whole.rows.longest[: _batch_size(whole.arm)]))
     return (steps * (second - first) + whole.checkpoints * max(0, third - second - (second - first))) / _HOUR
 
 
@@ -327,7 +323,7 @@ def _evaluate(stage: Any, whole: _Whole) -> float:
     settings, rows = whole.arm.evaluate, whole.rows
     assert settings
     # A student writes about as much as its training rows hold.
-    length = min(settings.max_tokens, rows.mean_characters / needs.CHARACTERS_A_TOKEN if rows else settings.max_tokens)
+    length = min(settings.max_tokens, rows.mean_tokens if rows else settings.max_tokens)
     seconds = 0 if settings.outputs else length * _seconds_a_token(stage.model, settings, stage.settings.max_tokens)
     if settings.case and settings.judge and rows:
         seconds += _seconds_a_trace(settings, rows)
@@ -350,4 +346,4 @@ def _seconds_a_trace(settings: EvaluateSettings, rows: _Rows) -> float:
     assert settings.judge
     traces = [rows.longest[0], *rows.typical[:3]]
     seconds, _ = time_judge(Judge.from_settings(settings.judge), [ScoredTrace.of(row, settings.part) for row in traces])
-    return seconds * rows.mean_characters / sum(map(characters, traces))
+    return seconds * rows.mean_tokens / sum(map(size_of, traces))

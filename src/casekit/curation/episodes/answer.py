@@ -3,13 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from casekit.benchmarks.answers import marked_value
 from casekit.benchmarks.marks import boxes
 from casekit.curation.episodes.facts import normalise, read_facts
 
-_CLAIM = re.compile(
-    r"(?i)(?:answer\W{0,3}(?:is|should be|must be|would be|:)|答案(?:应该|就)?[是为：]) *+"
-    r"([^\n]{1,60}?)(?:[.。](?!\d)|, [a-z]|，|\n|$)"
-)
 _NUMBER = re.compile(r"\d++(?:[./]\d++)?")
 # A shorter answer, such as 2 or B, turns up by chance.
 _DISTINCTIVE_LENGTH = 3
@@ -19,14 +16,14 @@ _CONCLUDING = r"\b(?:So|Thus|Therefore|Hence)\b([^.\n]{0,160})"
 
 
 def final_answer(steps: Sequence[str], write_up: str) -> str | None:
-    """Read the response's own answer: its last box, else its last "the answer is", else its last number."""
+    """Read the response's own answer: its last box, else the one that it announces, else its last number."""
     endings = [write_up, "".join(steps[-2:])]
     for ending in endings:
         if found := boxes(ending):
             return found[-1].content
     for ending in endings:
-        if claims := _CLAIM.findall(ending):
-            return claims[-1]
+        if marked := marked_value(ending):
+            return marked[-1]
     numbers = _NUMBER.findall(normalise(write_up.strip() or endings[1])[-60:])
     return numbers[-1] if numbers else None
 

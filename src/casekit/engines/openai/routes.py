@@ -191,7 +191,7 @@ class TokenRoute(_Route):
 
     def _text_request(self, prompt: Prompt, sampling: Sampling) -> Request:
         tokens = self.prompt_tokens(prompt)
-        maximum = min(prompt.max_tokens, self.context - len(tokens))
+        maximum = self.room(prompt, tokens)
         fields = {
             **_sampling_fields(prompt, sampling),
             "prompt": tokens,

@@ -62,12 +62,11 @@ def generate(
     rows = []
     for index, prompt in enumerate(prompts):
         tokens = engine.prompt_tokens(prompt)
-        if len(tokens) >= engine.context:
+        if (room := engine.room(prompt, tokens)) < 1:
             yield index, prompt_too_long(len(tokens), engine.context)
             continue
         generator = torch.Generator(load().model.device).manual_seed(prompt.seed)
-        end = min(len(tokens) + prompt.max_tokens, engine.context)
-        rows.append(_Row(index, tokens, len(tokens), end, bool(prompt.prefill), generator))
+        rows.append(_Row(index, tokens, len(tokens), len(tokens) + room, bool(prompt.prefill), generator))
     if rows:
         yield from _Decoder(load(), engine.chat, sampling).run(rows, batch_size)
 

@@ -128,11 +128,10 @@ class VllmEngine(Engine):
         requests: dict[int, Request] = {}
         for index, prompt in enumerate(prompts):
             tokens = self.prompt_tokens(prompt)
-            if (token_budget := self.context - len(tokens)) < 1:
+            if (room := self.room(prompt, tokens)) < 1:
                 yield index, prompt_too_long(len(tokens), self.context)
             else:
-                own = {"max_tokens": min(prompt.max_tokens, token_budget), "seed": prompt.seed}
-                requests[index] = tokens, common | own
+                requests[index] = tokens, common | {"max_tokens": room, "seed": prompt.seed}
         for index, output in self._run(requests):
             before = requests[index][0][-1:] if prompts[index].prefill else []
             yield index, self._generation(output.outputs[0], before, sampling)
