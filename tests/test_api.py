@@ -170,3 +170,48 @@ def test_load_run_opens_a_released_folder_as_tables(tmp_path):
 
 def test_the_version_is_the_packages():
     assert casekit.__version__ == version("casekit")
+
+
+TAGGED = [{"question": f"{n} + 1?", "reasoning": f"<think>\nAdd.\n</think>\n\nIt is {n + 1}."} for n in range(3)]
+
+
+@pytest.mark.parametrize("form", [list, lambda rows: list(read_traces(rows))])
+def test_a_column_of_thinking_with_tags_has_write_ups_and_can_be_cut_off(form):
+    result = casekit.curate(form([*TAGGED, {"question": "9 + 1?", "reasoning": "<think>\nAdd 9 and"}]), strategy="none")
+    assert list(result.dataset["attempt"]) == ["It is 1.", "It is 2.", "It is 3."]
+
+
+def test_traces_of_thinking_alone_stay_when_they_are_passed_on():
+    traces = list(read_traces([{"question": "Why?", "thinking": "Because."}]))
+    assert list(casekit.curate(traces, strategy="none").dataset["thinking"]) == ["Because."]
+
+
+def test_an_edit_to_a_categorical_column_is_seen(tmp_path):
+    for text in ("It is four.", "It is five."):
+        table = pa.table({"question": ["2 + 2?"], "response": pa.array([text]).dictionary_encode()})
+        assert casekit.curate(table, strategy="none", output_dir=tmp_path).dataset[0]["attempt"] == text
+
+
+def cats_fail(question, steps):
+    return [float("Cats" not in step) for step in steps]
+
+
+WITH_CATS = [{"question": "2 + 2?", "response": "We add the two numbers.\n\nCats purr.\n\nSo 4."}]
+
+
+def test_masks_survive_a_tool_that_writes_other_lists():
+    table = casekit.curate(WITH_CATS, cats_fail, "mask").dataset.with_format("arrow")[:]
+    wide = pa.large_list(pa.large_list(pa.int32()))
+    table = table.cast(pa.schema(f.with_type(wide) if f.name.startswith("masked_") else f for f in table.schema))
+    [row] = casekit.curate(table, strategy="none").dataset
+    assert row["masked_attempt"] and "Cats" not in row["messages"][-1]["content"]
+
+
+def test_earlier_scores_are_renamed_with_their_steps():
+    again = casekit.curate(casekit.curate(WITH_CATS, cats_fail, "prune").dataset, strategy="shorten").dataset
+    assert {"source_step_lengths", "source_score"} <= set(again.column_names) and "score" not in again.column_names
+
+
+def test_an_argument_that_cannot_be_recorded_is_refused():
+    with pytest.raises(CasekitError, match=r"functools\.partial"):
+        casekit.curate(WITH_CATS, strategy="none", filters=lambda trace, m: True, plugin_args={"m": object()})

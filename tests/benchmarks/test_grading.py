@@ -344,3 +344,7 @@ def test_a_script_needs_no_main_guard(tmp_path):
     script.write_text("from casekit import grade\nprint(grade('The answer is $x+x$.', '2x').correct)\n")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("True\n", "")
+
+
+def test_a_closed_thinking_that_ends_on_its_answer_is_graded_as_in_an_evaluation():
+    assert grade("<think>6*8.\n\nThe answer is 48.</think>", 48).correct

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from casekit import CasekitError
+from casekit.pipeline import smoke
+from casekit.pipeline.cleaning import clean
 from casekit.pipeline.stored_recipe import recipe_of_run
 from casekit.runs.folder import Trial, claim
 from casekit.runs.set_aside import set_aside
@@ -84,3 +87,11 @@ def test_clean_lists_and_deletes_a_fitted_judge_that_was_replaced(tmp_path, caps
     set_aside(tmp_path, "judge", ["judge"])
     [entry] = commands(capsys)("clean", tmp_path, "--delete", "--json")["entries"]
     assert entry["what"] == "judge" and [each.name for each in tmp_path.glob("set-aside/*")] == ["mine"]
+
+
+def test_clean_takes_a_smoke_runs_folder_only_once_it_is_dead(tmp_path, capsys):
+    with smoke._scratch(tmp_path) as scratch, pytest.raises(CasekitError, match="at work"):
+        clean(recipe_of_run(str(tmp_path), []), delete=True)
+    (scratch / "model").mkdir(parents=True)
+    assert len(commands(capsys)("clean", tmp_path, "--delete", "--json")["entries"]) == 1
+    assert list(tmp_path.iterdir()) == []

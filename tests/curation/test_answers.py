@@ -3,8 +3,9 @@ import json
 import pytest
 
 from casekit import read_traces
-from casekit.curation.answers import Answered, check_answers, check_by_rule
+from casekit.curation.answers import Answered, _by_grader, check_answers, check_by_rule
 from casekit.data.trace import Trace
+from casekit.engines.base import Generation
 
 
 def outcome(answer, gold, question="Find it."):
@@ -86,3 +87,7 @@ def test_a_conversation_is_graded_on_all_that_the_user_asked():
         [{"messages": [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]}]
     )
     assert "What is 2 + 2?" in Answered.of(trace).question
+
+
+def test_a_graders_draft_is_no_verdict():
+    assert _by_grader(Generation("At first sight, Verdict: wrong. Wait,", "length", 9)).outcome == "ungradable"

@@ -7,9 +7,10 @@ import torch
 
 import casekit
 from casekit.curation.budget import TOO_LONG
+from casekit.curation.episodes.answer import final_answer
 from casekit.curation.strategies.surprisal import first_token_surprisals, surprisals
 from casekit.data.scored import ScoredTrace
-from casekit.data.trace import Trace
+from casekit.data.trace import Trace, rough_tokens
 from casekit.engines.base import Backend
 from casekit.engines.registry import open_engine
 from casekit.engines.settings import EngineSettings
@@ -35,8 +36,8 @@ def row(name, thinking, **more):
 LEAN, LONG = row("lean", SOLUTION + END), row("long", SOLUTION + CHECK + SECOND + END)
 
 
-def words(text):
-    return Backend().count_tokens(text)
+def estimated(text):
+    return sum(map(rough_tokens, casekit.split_steps(text)))
 
 
 def thinking(result):
@@ -47,8 +48,8 @@ def test_a_rambling_row_gives_what_a_lean_one_cannot(curated):
     result = curated([LEAN, LONG], part="thinking", strategy="shorten", token_fraction=0.28)
     assert thinking(result) == {"lean": SOLUTION + END, "long": SOLUTION + END}
     assert {each["attempt"] for each in result.rows} == {WRITE_UP}
-    total = words(LEAN["thinking"]) + words(LONG["thinking"])
-    assert result.summary["token_fraction"] == pytest.approx(words(CHECK + SECOND) / total)
+    total = estimated(LEAN["thinking"]) + estimated(LONG["thinking"])
+    assert result.summary["token_fraction"] == pytest.approx(estimated(CHECK + SECOND) / total)
 
 
 def test_decisions_and_summary_say_what_went_and_why(curated):
@@ -58,7 +59,7 @@ def test_decisions_and_summary_say_what_went_and_why(curated):
         ("prune_step", 0, "check", None)
     }
     assert result.decisions[0]["reason"] == "check: the answer was already reached"
-    assert result.summary["episodes"] == {"check": {"episodes": 1, "tokens": words(CHECK)}}
+    assert result.summary["episodes"] == {"check": {"episodes": 1, "tokens": estimated(CHECK)}}
 
 
 @pytest.mark.parametrize(
@@ -70,12 +71,12 @@ def test_no_judge_is_opened_even_if_one_is_named(judge, keys):
         assert casekit.curate([LONG], judge, **keys).summary["token_fraction"] > 0
 
 
-def test_with_neither_student_nor_judge_max_tokens_counts_words_and_marks(caplog):
-    length = words(f"{LEAN['question']}<think>{LEAN['thinking']}</think>{WRITE_UP}")
+def test_with_neither_student_nor_judge_max_tokens_is_estimated(caplog):
+    length = rough_tokens(f"{LEAN['question']}<think>\n{LEAN['thinking']}\n</think>\n\n{WRITE_UP}") + 1
     with patch("casekit.judge.judge.open_scorer", side_effect=AssertionError):
         [kept] = casekit.curate([LONG], strategy="shorten", max_tokens=length).traces
     assert "".join(kept.steps[step] for step in kept.removed) == CHECK + SECOND
-    assert "words and marks" in caplog.text
+    assert "only estimated" in caplog.text
 
 
 COPY = "Perhaps one of the pipes is blocked, so I should look at them again."
@@ -94,14 +95,16 @@ def test_a_loop_leaves_one_copy_and_the_original_can_be_rebuilt(make, strategy, 
     [kept], [rebuilt] = result.dataset, result.traces
     for part in ("thinking", "attempt"):
         assert (kept[part], getattr(rebuilt.trace, part)) == (make(1)[part], make(150)[part])
-    assert result.summary["episodes"] == {"repetition": {"episodes": 1, "tokens": 149 * words(COPY)}}
+    assert result.summary["episodes"] == {
+        "repetition": {"episodes": 1, "tokens": pytest.approx(149 * estimated(COPY), 0.02)}
+    }
     assert "were removed" not in caplog.text and "Nothing was shortened" not in caplog.text
 
 
 def test_episodes_go_beside_a_loop_until_the_row_fits():
     looping = row("lean", f"{COPY} " * 9 + f"Never mind.\n\n{SOLUTION}{CHECK}{END}")
     wanted = f"{COPY} Never mind.\n\n{SOLUTION}{END}"
-    length = words(f"{LEAN['question']}<think>{wanted}</think>{WRITE_UP}")
+    length = rough_tokens(f"{LEAN['question']}<think>\n{wanted}\n</think>\n\n{WRITE_UP}") + 1
     assert casekit.curate([looping], strategy="shorten", max_tokens=length).dataset[0]["thinking"] == wanted
 
 
@@ -155,8 +158,8 @@ def test_the_control_removes_as_many_tokens_in_other_episodes(curated):
     real = curated(rows, strategy="shorten")
     first, second = (curated(rows, strategy="random_shorten", trial_seed=seed) for seed in (0, 1))
     matched = first.summary["matched"]
-    assert matched["target"] == sum(words(each["text"]) for each in real.decisions)
-    assert matched["reached"] == sum(words(each["text"]) for each in first.decisions)
+    assert matched["target"] == sum(estimated(each["text"]) for each in real.decisions)
+    assert matched["reached"] == sum(estimated(each["text"]) for each in first.decisions)
     assert matched["reached"] == pytest.approx(matched["target"], rel=0.05)
     assert thinking(real) != thinking(first) != thinking(second)
     assert all(text.endswith(END) for text in thinking(first).values())
@@ -248,3 +251,21 @@ def test_the_report_names_the_episodes(tmp_path):
     )
     page = (tmp_path / "out/report.html").read_text()
     assert "Episodes removed" in page and "it follows a correct solution" in page
+
+
+@pytest.mark.parametrize(
+    ("write_up", "answer"),
+    [("Answer: D\n\nIt has 4 legs.", "D"), ("The answer is Rome.", "Rome"), ("The answer is 100 apples.", "100")],
+)
+def test_a_responses_own_answer_is_read_as_the_grader_reads_it(write_up, answer):
+    assert final_answer([], write_up) == answer
+
+
+def test_first_solution_leaves_a_trace_whose_answer_only_holds_the_gold(curated):
+    steps = ["So the answer is 5.", "Wait, that is wrong, I forgot the root.", "Taking it gives sqrt(5).", "So done."]
+    rows = [{"question": "Root?", "thinking": "\n\n".join(steps), "attempt": "\\boxed{\\sqrt{5}}", "gold": "5"}]
+    assert curated(rows, strategy="first_solution").rows[0]["thinking"] == rows[0]["thinking"]
+
+
+def test_without_a_tokenizer_chinese_is_not_counted_by_its_clauses():
+    assert Backend().count_tokens("我们先把两个数加起来" * 10) > 50

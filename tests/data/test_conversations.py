@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pandas.io.json import ujson_loads
 
 import casekit
+from casekit import read_traces
 from casekit.data.values import encode_json
 from tests.support.conversations import STOCK, TOOLS, blundering, call, calling, result, with_text_arguments
 from tests.support.scripted import write_rows
@@ -250,3 +251,17 @@ def test_a_result_in_the_assistants_own_text_is_not_its_to_learn():
         ("tool", "", True),
         ("assistant", "Done.", False),
     ]
+
+
+@pytest.mark.parametrize(
+    ("reply", "keys"),
+    [
+        ("Okay, let me add two and", {"starts_in_thinking": True}),
+        ("<|im_start|>think\nWe add.\nFinal Answer: The final answer is $\\boxed{4}$", {}),
+    ],
+)
+def test_a_conversations_last_reply_ends_as_a_single_one_does(reply, keys):
+    earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    last = [{"role": "user", "content": "2 + 2?"}, {"role": "assistant", "content": reply}]
+    alone, after = read_traces([{"messages": last}, {"messages": earlier + last}], **keys)
+    assert alone.thinking and (after.thinking, after.attempt) == (alone.thinking, alone.attempt)

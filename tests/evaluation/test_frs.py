@@ -102,7 +102,7 @@ def test_a_trace_too_long_for_the_judge_is_not_cut_and_not_asked_for_again(tiny_
     frs = {"judge": {"model": tiny_model()}, "max_tokens": 2, "top_percent": 100}
     assert evaluate(settings_with(outputs=file, frs=frs), None, trial).final
     short, long = (sample.rubric_failure for sample in read_samples(trial.samples))
-    assert "no rating" in short and "no room" in long
+    assert "cut off" in short and "no room" in long
 
 
 def test_asking_for_frs_later_generates_nothing(script, run):

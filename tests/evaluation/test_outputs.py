@@ -271,3 +271,8 @@ def test_math_verify_grades_the_whole_response_and_differences_are_counted(setti
 def test_responses_whose_rows_name_gpqa_are_gated(settings_with, trial, outputs):
     settings = settings_with(outputs=outputs({"response": "2", "source": "gpqa"}))
     assert len(evaluate(settings, None, trial).gated) == 1
+
+
+def test_a_files_own_name_gates_it_under_another(settings_with, trial, tmp_path):
+    file = write_jsonl(tmp_path / "samples_gpqa.jsonl", [{"question": "Q?", "answer": 2, "response": "2"}])
+    assert evaluate(settings_with(outputs=f"science={file}"), None, trial).gated == ["science"]

@@ -240,3 +240,9 @@ def test_a_smoke_run_leaves_unread_the_columns_that_the_recipe_does(one_arm):
     one_arm.write("traces.jsonl", [row | {"label": False, "history": "Written in 1990."} for row in traces()])
     unread = ["data.columns.label=null", "data.columns.history=null", "train=null", "evaluate=null"]
     assert [each["stage"] for each in one_arm("run", "--smoke", *unread)["stages"]] == ["curate"]
+
+
+def test_a_smoke_run_passes_over_long_rows_that_were_cut_off(one_arm):
+    long = [row | {"attempt": "So. " * 99, "finish_reason": "length"} for row in traces(24)[20:]]
+    one_arm.write("traces.jsonl", [*traces(20), *long])
+    assert [each["stage"] for each in one_arm("run", "--smoke", "evaluate=null")["stages"]] == ["curate", "train"]

@@ -8,6 +8,7 @@ from casekit.errors import CasekitError
 from casekit.judge.faults import FAULTS, faulty_copy, planted_copies
 from casekit.judge.labels import LabelledTrace
 from casekit.judge.planted import check_planted
+from casekit.judge.rewording import reword
 from casekit.judge.validation.settings import CheckSettings
 from casekit.runs.keys import fingerprint
 from tests.support.scripted import scripted_pool
@@ -82,3 +83,7 @@ def test_a_judge_that_notices_only_topics_catches_only_off_topic_steps(tmp_path)
 def test_one_question_is_too_few(tmp_path):
     with pytest.raises(CasekitError, match="two questions"):
         check_planted(scripted_pool(tmp_path, [{"question": "q", "steps": STEPS}]), CheckSettings(), THRESHOLDS, 0)
+
+
+def test_a_dotless_i_is_not_taken_for_a_known_word():
+    assert "fınd" in reword("We fınd x. ", random.Random(0))

@@ -1,7 +1,7 @@
 import pytest
 
-from casekit.engines.base import Failure
-from casekit.judge.rubric import RUBRIC, Case, read_ratings, reasoning_score, rubric_prompt
+from casekit.engines.base import Failure, Generation
+from casekit.judge.rubric import RUBRIC, Case, ratings_of, read_ratings, reasoning_score, rubric_prompt
 
 FOUR = "Faithfulness: 4\nCoherence: 4\nUtility: 4\nFactuality: 3"
 
@@ -22,7 +22,7 @@ def test_the_reasoning_score_by_hand():
     ],
 )
 def test_ratings_are_read(reply):
-    assert read_ratings(reply) == [4, 4, 4, 3]
+    assert ratings_of(Generation(reply, "end", 1)) == [4, 4, 4, 3]
 
 
 @pytest.mark.parametrize("last", ["", "0", "6", "35", "3.5", "3/10", "1-5", "N"])
@@ -31,7 +31,9 @@ def test_anything_but_a_level_is_a_failure(last):
 
 
 def test_ratings_in_unfinished_thinking_do_not_count():
-    assert isinstance(read_ratings("<think>" + FOUR), Failure)
+    assert isinstance(ratings_of(Generation("<think>" + FOUR, "end", 1)), Failure)
+    # Where the prompt opens the thinking, only the token limit shows that it is one.
+    assert isinstance(ratings_of(Generation(FOUR + "\nWait, I must lower", "length", 1)), Failure)
 
 
 def test_the_judge_sees_the_problem_the_trace_the_gold_and_every_level():

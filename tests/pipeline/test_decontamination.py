@@ -96,3 +96,26 @@ def test_inspecting_finds_the_copies_that_curation_removes(fresh, rule, copies):
     [source] = fresh("inspect", f"curate.decontaminate.rule={rule}")["sources"].values()
     assert sum((source["benchmarks"] or {}).values()) == copies
     assert fresh("curate", "arm=plain", f"curate.decontaminate.rule={rule}")["arms"]["plain"]["rows_out"] == 5 - copies
+
+
+@pytest.mark.slow
+def test_a_row_that_was_too_long_to_train_on_is_no_leak(fresh):
+    long = traces(1)[0] | {"question": QUESTIONS[0]["question"], "thinking": "We add. " * 200}
+    fresh.write("traces.jsonl", [*traces(), long])
+    fresh.write("held.jsonl", [long | {"thinking": "We add."}])
+    fresh.write("questions.jsonl", QUESTIONS)
+    words = ["curate.decontaminate=false", "train.max_length=200", "train.overlong=drop", "train.held_out=held.jsonl"]
+    result = fresh("run", "arm=plain", *words)
+    assert result["evaluate"]["arms"]["plain"]["trained_on"] == {}
+    assert "held-out" not in " ".join(result["train"]["arms"]["plain"]["seeds"]["0"]["notes"])
+
+
+@pytest.mark.slow
+def test_a_kill_while_the_held_out_loss_changes_leaves_the_training_unfinished(fresh, monkeypatch):
+    fresh.write("held.jsonl", traces(6)[4:])
+    fresh("train", "arm=plain", "train.held_out=held.jsonl")
+    with monkeypatch.context() as killing, pytest.raises(ZeroDivisionError):
+        killing.setattr("casekit.training.stage.model_origin", lambda *_: 1 / 0)
+        fresh("train", "arm=plain")
+    fresh("train", "arm=plain", "train.held_out=held.jsonl")
+    assert (fresh.out / "arms/plain/seed-0/held_out.parquet").exists()

@@ -1,14 +1,13 @@
 import shutil
 import subprocess
 import sys
-from unittest.mock import patch
 
 import pytest
 
 from casekit import CasekitError
-from casekit.pipeline import migration
+from casekit.benchmarks.gated import GatedText
 from casekit.report.pools import scored_pool
-from casekit.runs.files import read_json, read_table, write_table
+from casekit.runs.files import read_table, write_table
 from tests.report.runs import Run, sums
 from tests.support.scripted import scripted_judge, scripted_pool, write_rows
 
@@ -259,20 +258,26 @@ def test_the_report_does_not_import_torch():
     )
 
 
-@pytest.mark.parametrize("part", ["both", "thinking"])
-def test_a_first_release_folder_gets_its_dropped_rows_text_from_the_store(run, part):
-    run.curate("arm", ROWS, part, strategy="select")
-    expected, folder = run.report().rows("arm")["sum-3"]["steps"], run.out / "arms/arm"
-    (folder / "dropped-sample.parquet").unlink()
-    with patch("casekit.pipeline.migration.claimed", lambda _: ["recipe.yaml"]):
-        migration._add_dropped_sample(folder, read_json(folder / "curation.json"))
-    found = run.report().rows("arm")["sum-3"]["steps"]
-    # The store holds only the part that was judged.
-    assert [s["text"] for s in found] == [s["text"] for s in (expected if part == "both" else expected[:-1])]
-    assert "drop_row" in [step.get("action") for step in found]
-
-
 def test_the_page_holds_no_address_of_a_server_nor_a_local_folder(run):
     grader = {"model": "m", "engine": "openai", "base_url": "http://127.0.0.1:1/hidden"}
     html = run.curate("arm", ROWS, strategy="none", grader=grader).report().html
     assert "127.0.0.1" not in html and str(run.out.parent) not in html
+
+
+def test_a_bad_rows_reason_names_no_folder(run):
+    html = run.curate("arm", [*ROWS, {"id": "bad", "question": "Unanswered?"}], strategy="none").report().html
+    assert "line 13" in html and str(run.folder) not in html
+
+
+def test_a_gated_row_beyond_the_sample_shows_no_evidence(run):
+    loop = "The quokka enzyme folds in the dark, so we must try it all again. " * 20
+    gated = [{"question": f"Q{n}?", "thinking": loop, "attempt": "So.", "source": "gpqa"} for n in range(120)]
+    assert "quokka" not in run.curate("arm", ROWS + gated, strategy="none", drop_defects="loop").report(traces=200).html
+
+
+def test_a_gated_question_in_a_later_turn_gates_its_row(run):
+    texts = ["Hi", "Hello", SECRET.format(300), "This one."]
+    messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    run.curate("arm", [{"id": "late", "messages": messages}], strategy="none")
+    write_rows(run.folder / "gpqa.jsonl", [{"question": SECRET.format(300), "answer": "1"}])
+    assert GatedText(run.out, [str(run.folder / "gpqa.jsonl")]).rows(run.out / "arms/arm") == {"late"}

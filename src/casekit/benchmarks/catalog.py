@@ -101,7 +101,7 @@ def _load(name: str, file: str | None, limit: int | None, key: str) -> Benchmark
                 question = reader.read(row)
             except CasekitError as error:
                 raise CasekitError(f"{rows.where(index)}: {error}") from None
-            gated = gated or reader.is_gpqa or is_labelled(row)
+            gated = gated or is_labelled(row, {"path": file})
             earlier = questions.setdefault(question.id, question)
             if earlier != question:
                 raise CasekitError(

@@ -12,8 +12,9 @@ from casekit.benchmarks.catalog import load_benchmarks, name_files
 from casekit.benchmarks.labelled import RESPONSE_COLUMNS, is_gated, is_labelled
 from casekit.benchmarks.overlap import Copies
 from casekit.benchmarks.questions import Question
+from casekit.data.values import decoded_rows
 from casekit.errors import CasekitError
-from casekit.runs.files import read_rows
+from casekit.runs.files import read_batches, read_rows
 from casekit.runs.folder import CURATION
 from casekit.runs.records import CurationRecord, CurationSummary, EvaluationRecord, Source
 
@@ -55,11 +56,13 @@ class GatedText:
         """Return the ids of the gated rows in the dataset that was curated into this folder."""
         record = CurationRecord.read(folder / CURATION)
         data, removed = (record.settings.data, self._removed_from(record.source)) if record else (None, set())
+        unread = set(RESPONSE_COLUMNS) - {"messages", "prompt"}
         return {
             row["id"]
             for path in folder.glob("dataset/data/*.parquet")
-            for row in read_rows(path, [name for name in pq.read_schema(path).names if name not in RESPONSE_COLUMNS])
-            if row["id"] in removed or self.covers(row, data)
+            for batch in read_batches(path, [name for name in pq.read_schema(path).names if name not in unread], 256)
+            for row in decoded_rows(batch)
+            if row["id"] in removed or self.covers(row | {"question": _asked(row)}, data)
         }
 
     def _removed_from(self, source: Source) -> set[str]:
@@ -72,3 +75,9 @@ class GatedText:
             for row in read_rows(file.with_name("decisions.parquet"), ["id", "reason"])
             if row["reason"] in reasons
         }
+
+
+def _asked(row: Mapping[str, Any]) -> str:
+    """Return all that the user wrote in a dataset's row."""
+    messages = row.get("messages") or row.get("prompt") or ()
+    return "\n\n".join(each["content"] or "" for each in messages if each["role"] == "user") or row["question"]

@@ -52,7 +52,19 @@ def grade(response: str | None, gold: Gold, *, choices: Sequence[str] | None = N
     """
     _, reply = split_echo(response or "", question="") or ("", response or "")
     parts = with_forced_answer(split_response(reply), "length" if cut_off else None)
-    return grade_attempt(parts.attempt, gold_answer(gold), choices, cut_off or not parts.finished)
+    answer, stopped = gold_answer(gold), parts.finished and not cut_off
+    return grade_parts(parts.thinking, parts.attempt, answer, choices, not stopped, stopped)
+
+
+def grade_parts(
+    thinking: str, attempt: str, gold: str, choices: Sequence[str] | None, cut_off: bool, stopped: bool
+) -> Grade:
+    """Grade the write-up. A model that `stopped` by itself without one may have ended its thinking on its answer."""
+    if stopped and not attempt.strip():
+        ending = thinking.rpartition("\n\n")[2]
+        if (found := grade_attempt(f"{ending}\n", gold, choices, cut_off=True)).answer:
+            return found
+    return grade_attempt(attempt, gold, choices, cut_off)
 
 
 def gold_answer(gold: Gold | None) -> str:

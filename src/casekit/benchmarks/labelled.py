@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from casekit.data.cells import bare_name
+
 _LONGEST_LABEL = 100
 _QUOTED_LABEL = re.compile(r"""["']([^"'\s]{1,100})["']""")
 # These name another benchmark, or say that GPQA's rows were taken out.
@@ -14,7 +16,7 @@ RESPONSE_COLUMNS = ("thinking", "attempt", "messages", "prompt", "completion", "
 
 def is_gated(name: str) -> bool:
     """Whether the name holds that of GPQA, the one gated benchmark."""
-    return "gpqa" in name.lower()
+    return "gpqa" in name.lower() and "gpqa" in _NOT_THE_SOURCE.sub("", name).lower()
 
 
 def is_labelled(row: Mapping[str, Any], data: Mapping[str, Any] | None = None) -> bool:
@@ -24,7 +26,8 @@ def is_labelled(row: Mapping[str, Any], data: Mapping[str, Any] | None = None) -
     source = (data.get("sources") or {}).get(str(row.get("id")).partition("/")[0]) or data
     names = [Path(source.get("path") or "").name, source.get("name"), source.get("split")]
     labels = [value for name, value in row.items() if name not in ("question", *RESPONSE_COLUMNS)]
-    return row.get("gated") is True or _names_gated([*names, *labels])
+    has_its_columns = "incorrectanswer3" in map(bare_name, row)
+    return row.get("gated") is True or has_its_columns or _names_gated([*names, *labels])
 
 
 def _names_gated(value: Any) -> bool:
@@ -34,5 +37,5 @@ def _names_gated(value: Any) -> bool:
     if not isinstance(value, str) or not is_gated(value):
         return False
     if len(value) <= _LONGEST_LABEL:
-        return is_gated(_NOT_THE_SOURCE.sub("", value))
+        return True
     return value.startswith(("{", "[")) and _names_gated(_QUOTED_LABEL.findall(value))

@@ -174,9 +174,9 @@ def _rankings(rankings: Metrics | None) -> list[Table]:
     ranks = [
         {
             "arm": arm,
-            "accuracy (%)": _shown({"value": each["accuracy"]["value"]}),
+            "accuracy (%)": _shown(each["accuracy"]),
             "rank": str(each["accuracy_rank"]),
-            "FRS": _shown({"value": each["frs"]["value"]}, 1),
+            "FRS": _shown(each["frs"], 1),
             "rank by FRS": str(each["frs_rank"]),
         }
         for arm, each in sorted(overall["arms"].items(), key=lambda item: item[1]["frs_rank"])

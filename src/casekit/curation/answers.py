@@ -11,10 +11,9 @@ from casekit.benchmarks.marks import boxes
 from casekit.benchmarks.options import options_in
 from casekit.benchmarks.questions import read_gold
 from casekit.curation.models import AuxiliaryModel
-from casekit.data.delimiters import split_response
 from casekit.data.endings import cut_off
 from casekit.data.trace import Trace
-from casekit.engines.base import Failure
+from casekit.engines.base import Failure, write_up
 from casekit.engines.cached import Reply
 from casekit.errors import CasekitError
 
@@ -127,9 +126,9 @@ def _is_qualified(gold: str) -> bool:
 def _by_grader(reply: Reply | None) -> Check:
     if reply is None:
         return Check("unasked")
-    if isinstance(reply, Failure):
-        return Check("ungradable", "ungradable: the grader failed", reply.reason)
-    if not (verdicts := _VERDICT.findall(split_response(reply.text).attempt)):
+    if isinstance(text := write_up(reply), Failure):
+        return Check("ungradable", "ungradable: the grader failed", text.reason)
+    if not (verdicts := _VERDICT.findall(text)):
         return Check("ungradable", "ungradable: the grader gave no verdict")
     return Check("right") if verdicts[-1].lower() == "right" else Check("wrong", "the grader finds its answer wrong")
 

@@ -23,7 +23,7 @@ class LengthSettings(Settings):
     """The maximum length of a training row in tokens. A row that cannot be shortened to fit is dropped and reported."""
     student: Location | None = None
     """The model whose tokenizer counts `token_fraction` and `max_tokens`; by default `train.model`, else the judge.
-    `shorten` and its rivals count words and marks instead, unless both `max_tokens` and `judge.model` are set."""
+    `shorten` and its rivals estimate them from bytes instead, unless both `max_tokens` and `judge.model` are set."""
 
 
 class BudgetSettings(LengthSettings):

@@ -141,7 +141,7 @@ class Candidates:
 
     @cached_property
     def tokens(self) -> TokenCounter:
-        """Counts for the budgets: with the student's tokenizer, else the judge's, else in words and marks."""
+        """Counts for the budgets: with the student's tokenizer, else the judge's, else by an estimate."""
         return self._student or TokenCounter.of(self._pool.judge.scorer.engine if self.thresholds else Backend())
 
     def keep_only(self, chosen: Collection[int], drop: Callable[[TraceRef], Drop] | None = None) -> Iterator[Decision]:

@@ -1,7 +1,7 @@
 """A sample of the rows that a curation dropped, kept with their text so that the report can show them."""
 
 import heapq
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from casekit.benchmarks.labelled import is_labelled
 from casekit.curation.decision import Drop
 from casekit.data.scored import ScoredTrace, TraceRef
 from casekit.data.trace import as_json
+from casekit.judge.pool import Pool
 from casekit.runs.files import table_writer
 from casekit.runs.keys import random_rank
 
@@ -44,9 +45,7 @@ class DroppedSample:
             has_room = drop.reason in self._by_reason or len(self._by_reason) < _MAX_REASONS
             self._by_reason.setdefault(drop.reason if has_room else None, []).append(drop.ref)
 
-    def write(
-        self, path: Path, read: Callable[[Sequence[int]], Iterable[ScoredTrace]], sampled: Collection[str]
-    ) -> None:
+    def write(self, path: Path, pool: Pool, sampled: Collection[str]) -> None:
         """Write a draw for each reason, and the rows whose content key is in `sampled`, which stand for the pool."""
         indices: set[int] = set()
         for refs in self._by_reason.values():
@@ -54,7 +53,7 @@ class DroppedSample:
             indices.update(ref.index for ref in drawn)
             indices.update(ref.index for ref in refs if ref.key in sampled)
         with table_writer(path, DROPPED) as write_row:
-            for trace in read(sorted(indices)):
+            for trace in pool.usable(sorted(indices)):
                 write_row(_row(trace))
 
 

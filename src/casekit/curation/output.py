@@ -48,7 +48,9 @@ _READ_BY_TRAINERS = {
 
 def _source_masks(others: pa.Schema) -> list[str]:
     """Return the columns in which a source that is itself a masked set holds its masks."""
-    return [field.name for field in others if field.name in _MASKS and field.type == _SPANS]
+    # Polars writes large lists, and other tools smaller integers.
+    items = {field.name: getattr(getattr(field.type, "value_type", None), "value_type", None) for field in others}
+    return [name for name in _MASKS if (item := items.get(name)) and pa.types.is_integer(item)]
 
 
 class DatasetRows:
@@ -82,6 +84,9 @@ class DatasetRows:
         self._encoded = [name for name, kind in own.items() if kind == _JSON_LIST]
         carried = [field for field in others if field.name not in self._inherited]
         taken = {*own, *_MASKS, "messages", *_READ_BY_TRAINERS}
+        if self.has_steps and "step_lengths" in others.names:
+            # An earlier curation's scores go with its steps, which are renamed.
+            taken |= {field.name for field in others if field.type == pa.list_(pa.float64())}
         self._names = {}
         for field in carried:
             name = field.name

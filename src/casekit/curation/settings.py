@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, create_model, field_validator, model_validator
+from pydantic_core import PydanticSerializationError, to_json
 
 from casekit.curation.budget import LengthSettings
 from casekit.curation.exports import ExportSettings
@@ -84,6 +85,15 @@ class CurateSettings(ExportSettings, FilterSettings, LengthSettings, _StrategyKe
         if unknown := [name for name in names if not is_plugin("filters", name)]:
             raise ValueError(f"unknown filter {unknown[0]!r}. Name an installed plugin, or FILE.py:FUNCTION.")
         return names
+
+    @field_validator("plugin_args")
+    @classmethod
+    def _check_storable(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        try:
+            to_json(arguments)
+        except PydanticSerializationError as error:
+            raise ValueError(f"they go in the record ({error}). Bind an object with functools.partial.") from None
+        return arguments
 
     @model_validator(mode="after")
     def _check_strategys_keys(self) -> Self:

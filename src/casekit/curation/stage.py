@@ -83,7 +83,7 @@ class Curation:
         # A shortening needs no judge, so it does not fetch the default one's tokenizer.
         lacks_judge = strategy.counts_tokens and not self.judge and pool.judge.settings.model == JudgeSettings().model
         if student is None and settings.max_tokens and lacks_judge:
-            note("curate.max_tokens is counted in words and marks. Set curate.student to the model to train.")
+            note("curate.max_tokens is only estimated. Set curate.student to the model to train.")
         elif student is None and settings.max_tokens:
             note("curate.max_tokens is counted with the judge's tokenizer. Set curate.student to the model to train.")
             self.student = replace(TokenCounter.of(pool.judge.scorer.engine), identity=[pool.judge.settings.model])
@@ -215,7 +215,7 @@ class Curation:
                     dropped.add(decision)
                 for row in decision_rows(decision):
                     log(row)
-        dropped.write(folder / DROPPED_SAMPLE, pool.usable, set(traces.sampled_keys(self.settings.seed)))
+        dropped.write(folder / DROPPED_SAMPLE, pool, set(traces.sampled_keys(self.settings.seed)))
         return stats
 
     def _record(self, trial: Trial, counts: dict[str, Any], traces: Candidates, begun: StageRecord) -> CurationRecord:

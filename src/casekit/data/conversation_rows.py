@@ -1,11 +1,13 @@
 """Finding the conversation among a row's columns."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from casekit.data.cells import parse_list
 from casekit.data.conversation import is_conversation, roles_of, untemplated
 from casekit.data.delimiters import bare_thinking, split_verbatim
+from casekit.data.endings import split_reply
 from casekit.data.fields import (
     TURNS_AS_TEXT,
     Columns,
@@ -17,7 +19,7 @@ from casekit.data.fields import (
     refuse_history,
 )
 from casekit.data.reader import TraceReader
-from casekit.data.trace import Trace, Turn
+from casekit.data.trace import THINKING_KEYS, Trace, Turn
 from casekit.data.turns import Item, is_assistants, is_one_exchange, read_tools, read_turns
 from casekit.errors import CasekitError
 
@@ -41,9 +43,15 @@ def conversation_of(row: Row, columns: Columns) -> list[Item] | None:
 
 
 def build_conversation(
-    name: str, row: Row, reader: TraceReader, others: dict[str, Any], items: list[Item], as_single: Callable[[], Trace]
+    name: str,
+    row: Row,
+    reader: TraceReader,
+    others: dict[str, Any],
+    items: list[Item],
+    as_single: Callable[[], Trace],
+    opened: bool,
 ) -> Trace:
-    """`as_single` reads the row as one exchange, by all the rules for those."""
+    """`as_single` reads the row as one exchange. `opened` says that the prompt opened the last reply's thinking."""
     columns, formats = reader.columns, reader.formats
     refuse_history(row, columns)
     if is_one_exchange(items) and not any(map(is_assistants, _items(row, columns, "messages"))):
@@ -62,6 +70,10 @@ def build_conversation(
     thinking = row[columns["thinking"]] if "thinking" in columns else None
     if isinstance(thinking, str) and thinking.strip() and turns[-1].role == "assistant" and not turns[-1].thinking:
         turns[-1:] = read_turns([turns[-1].message | {"reasoning_content": bare_thinking(thinking, formats)}], formats)
+    last, finish = turns[-1], finish_of(row, columns)
+    if last.role == "assistant" and not (last.calls or any(map(last.message.get, THINKING_KEYS))):
+        reply = split_reply(last.message["content"] or "", finish, opened, formats)
+        turns[-1] = replace(last, text=reply.attempt, thinking=reply.thinking)
     question = next((turn.text for turn in turns if turn.role == "user"), "")
     if not question.strip():
         raise CasekitError("the conversation has no question. Give it a user's turn, or remove the row.")
@@ -80,9 +92,7 @@ def build_conversation(
         raise CasekitError(f"{columns['tools']!r} is not a list of tools, each with a name. Fix or remove the row.")
     gold = as_label(row[columns["gold"]]) if "gold" in columns else None
     system = turns[0].text if turns[0].role == "system" else None
-    return Trace(name, question, "", "", gold, system, None, others, finish_of(row, columns), tools=tools).with_turns(
-        turns
-    )
+    return Trace(name, question, "", "", gold, system, None, others, finish, tools=tools).with_turns(turns)
 
 
 def _holds(turns: Sequence[Turn], response: str) -> bool:

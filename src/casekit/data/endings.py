@@ -1,12 +1,13 @@
 """How a response ended: the one rule for what is cut off, in curation and evaluation alike."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from casekit.data.cells import bare_name
-from casekit.data.delimiters import Response
+from casekit.data.delimiters import Response, split_verbatim
+from casekit.data.formats import TextFormat
 from casekit.data.trace import FinishReason, Trace
 
 # Names and values are compared in lower case and without underscores, so `stopReason` is `stop_reason`.
@@ -61,6 +62,11 @@ def cut_off(trace: Trace) -> str | None:
     if trace.finish_reason == "length":
         return "it was cut off at the token limit"
     return "it was cut off by a content filter or an error" if trace.finish_reason else None
+
+
+def split_reply(text: str, finish: FinishReason | None, opened: bool, formats: Sequence[TextFormat]) -> Response:
+    """Split the reply that ends a row."""
+    return with_forced_answer(split_verbatim(text, opened=opened, formats=formats), finish)
 
 
 def with_forced_answer(response: Response, finish: FinishReason | None) -> Response:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from casekit.data.cells import MAX_CHARACTERS, parse_list
 from casekit.data.conversation import is_conversation, roles_of, split_echo, untemplated
 from casekit.data.delimiters import bare_thinking, split_verbatim, without_end_tokens
-from casekit.data.endings import as_flag, finish_reason, with_forced_answer
+from casekit.data.endings import as_flag, finish_reason, split_reply
 from casekit.data.formats import TextFormat, opened_format
 from casekit.data.settings import TraceField
 from casekit.data.steps import split_steps
@@ -47,13 +47,12 @@ def build_trace(
     question, attempt = texts.get("question", ""), without_end_tokens(texts.get("attempt", ""))
     thinking = bare_thinking(texts.get("thinking", ""), formats)
     if "response" in texts:
-        response = split_verbatim(texts["response"], opened=opened and not thinking, formats=formats)
+        response = split_reply(texts["response"], finish, opened and not thinking, formats)
         if thinking.strip() and response.thinking and thinking.split() != response.thinking.split():
             raise CasekitError(
                 "it has one thinking in the response's tags and another beside them. Remove one; "
                 "data.columns.thinking=null leaves a column of thinking unread."
             )
-        response = with_forced_answer(response, finish)
         thinking, attempt = thinking if thinking.strip() else response.thinking, response.attempt
     elif "attempt" not in texts and (whole := split_verbatim(thinking, formats=formats)).format:
         thinking, attempt = whole.thinking, whole.attempt
@@ -70,8 +69,7 @@ def build_trace(
         raise CasekitError(f"{columns['messages']!r} holds several questions, but {ONE_EXCHANGE}")
     check_size(texts.get("system", "") + question, thinking, attempt, steps)
     gold = as_label(row[columns["gold"]]) if "gold" in columns else None
-    system, thinking_only = texts.get("system") or None, columns.keys().isdisjoint({*_REPLY_FIELDS, "steps"})
-    return Trace(name, question, thinking, attempt, gold, system, steps, others, finish, thinking_only=thinking_only)
+    return Trace(name, question, thinking, attempt, gold, texts.get("system") or None, steps, others, finish)
 
 
 def finish_of(row: Row, columns: Columns) -> FinishReason | None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import xxhash
 
 from casekit.data.trace import Trace
+from casekit.data.values import without_dictionaries
 from casekit.errors import CasekitError
 from casekit.settings import Bound
 
@@ -58,7 +59,7 @@ def as_location(data: Data) -> str:
     if hasattr(data, "with_format") and hasattr(data, "num_rows"):
         data = data.with_format("arrow")[:]
     if isinstance(data, pa.Table):
-        return Bound(name, MemoryShard(name, data, is_text=False))
+        return Bound(name, MemoryShard(name, data.cast(without_dictionaries(data.schema)), is_text=False))
     # As JSON, since a column of Python values may mix types, as one in a JSON Lines file may.
     rows = data.to_dict("records") if hasattr(data, "iloc") else data
     texts = [_as_json(row, f"{name}, row {number}") for number, row in enumerate(rows, 1)]
@@ -71,9 +72,10 @@ def _as_json(row: Any, where: str) -> str:
         own = {
             name: value
             for name, value in vars(row).items()
-            if name not in ("columns", "turns", "thinking_only", *["attempt"] * row.thinking_only)
-            and value not in (None, ())
+            if name not in ("columns", "turns", "thinking_only") and value not in (None, ())
         }
+        if row.thinking_only and not row.attempt:
+            del own["attempt"]
         own |= {"messages": row.messages, "tools": row.tools} if row.turns else {}
         # The source's own spelling of the finish reason stays.
         row = row.columns | own | {name: row.columns[name] for name in row.columns.keys() & {"finish_reason"}}

@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
@@ -57,6 +58,7 @@ class TraceReader:
         self.columns = trace_columns(mapping, numeric_responses=numeric_responses)
         """The column that each field is read from."""
         refuse_unread_thinking(mapping, self.columns)
+        self._thinking_only = lacks_write_up(mapping, self.columns)
         self.listed = self._listed_column()
         """The column that lists a row's responses, if there is one."""
         self.per_sample = self._per_sample_columns()
@@ -76,7 +78,8 @@ class TraceReader:
     def trace(self, name: str, sample: Row, others: dict[str, Any], *, opened: bool, guessed: bool = True) -> Trace:
         """Read one sample. If `opened` is only `guessed`, an untagged response that ended normally is a write-up."""
         opened = opened and not (guessed and finish_of(sample, self.columns) == "stop")
-        return build_trace(name, sample, self.columns, others, opened=opened, formats=self.formats)
+        trace = build_trace(name, sample, self.columns, others, opened=opened, formats=self.formats)
+        return replace(trace, thinking_only=True) if self._thinking_only and not trace.attempt else trace
 
     def responses(self, rows: Iterable[Row]) -> Iterator[Response]:
         """Split each response as if no prompt had opened its thinking."""
@@ -88,7 +91,7 @@ class TraceReader:
         notes = [f"Each item of {self.listed!r} is one sample."] * bool(self.listed)
         notes += ["A response without tags is read as thinking that never ended."] * opened
         self.mapping.announce([*self.columns.items(), *also], " ".join(notes))
-        if lacks_write_up(self.mapping, self.columns):
+        if self._thinking_only:
             self._warn(
                 f"it has a thinking and no write-up. If a column holds one, set {self.mapping.key}.attempt=NAME."
             )

@@ -199,7 +199,8 @@ class TraceSource:
                 guessed = self.settings.starts_in_thinking is None
                 single = partial(self._reader.trace, name, row, others, opened=self._opened, guessed=guessed)
                 items = conversation_of(row, self.columns)
-                trace = build_conversation(name, row, self._reader, others, items, single) if items else single()
+                told = self._opened and not guessed
+                trace = build_conversation(name, row, self._reader, others, items, single, told) if items else single()
                 refuse_media(row, trace)
                 if mark := training_mark(row, self.columns, trace):
                     raise CasekitError(mark)

@@ -18,6 +18,7 @@ import xxhash
 from huggingface_hub import constants
 
 from casekit.data.text_files import CSV_SUFFIXES, JSON_SUFFIXES, damaged, format_suffix, read_records
+from casekit.data.values import without_dictionaries
 from casekit.errors import CasekitError
 
 TYPED_SUFFIXES = (".parquet", ".arrow")
@@ -138,8 +139,7 @@ def _typed_tables(path: Path, name: str) -> Iterator[pa.Table]:
             else:
                 batches = pa.ipc.open_stream(file)
                 schema = batches.schema
-            # An Arrow file allows a column one dictionary, and each batch of a categorical column brings its own.
-            plain = pa.schema(f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in schema)
+            plain = without_dictionaries(schema)
             yield pa.Table.from_batches([], plain)
             yield from (pa.Table.from_batches([batch]).cast(plain) for batch in batches)
     except (pa.ArrowException, OSError) as error:

@@ -94,6 +94,11 @@ def without_json(kind: pa.DataType) -> pa.DataType:
     return pa.string() if isinstance(kind, pa.JsonType) else kind
 
 
+def without_dictionaries(schema: pa.Schema) -> pa.Schema:
+    """Each batch of a categorical column has a dictionary of its own, which neither a file nor a hash can take."""
+    return pa.schema(f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in schema)
+
+
 def needs_decoding(kind: pa.DataType) -> bool:
     """Whether the type holds JSON, or calls or tools, each of which Arrow has given the keys of all the others."""
     return without_json(kind) != kind or bool(_KEYED_BY_TOOL.search(str(kind)))

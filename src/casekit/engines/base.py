@@ -1,7 +1,6 @@
 """The interface of every engine, and where a generated reply ends."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,8 +11,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from casekit.data.delimiters import split_response
 from casekit.data.templates import end_of_turn
 from casekit.data.tokens import ChatTokenizer, Message
+from casekit.data.trace import rough_tokens
 from casekit.engines.settings import EngineSettings
 from casekit.engines.tree import Labels, Span, by_span, separate_prompts
 from casekit.errors import CasekitError
@@ -38,6 +39,7 @@ LogOdds = list[list[float | Failure]]
 # SmolLM2-135M, the weakest judge that we measured, gave the two labels at least thirty times as much.
 MIN_LABEL_MASS = 1e-5
 NOT_FINITE = Failure("the model's output is not finite; try dtype=float32")
+CUT_OFF = Failure("the reply was cut off; raise the model's max_tokens")
 NO_LABEL = Failure(
     "the judge gives Yes and No almost no probability; use an instruction-tuned model, and for one that always "
     "thinks first, set judge.method=reasoning"
@@ -108,6 +110,14 @@ class Generation:
     """What a cache returns in place of the probabilities: see `token_confidence`."""
 
 
+def write_up(reply: Generation | Failure) -> str | Failure:
+    """Return what follows the thinking, if the reply is whole. A cut-off thinking may have no tag at all."""
+    if isinstance(reply, Failure):
+        return reply
+    response = split_response(reply.text)
+    return response.attempt if response.finished and reply.finish != "length" else CUT_OFF
+
+
 def prompt_too_long(tokens: int, context: int) -> Failure:
     return Failure(f"the prompt's {tokens} tokens leave no room in a context of {context}", permanent=True)
 
@@ -144,8 +154,7 @@ class Backend:
         return Counter()
 
     def count_tokens(self, text: str) -> int:
-        """Count words and marks, for want of a tokenizer."""
-        return len(re.findall(r"\w+|[^\w\s]", text))
+        return rough_tokens(text)
 
     def raise_if_stopped(self) -> None:
         """Raise if no more can be done. It is called after the results so far are stored, so that none is lost."""

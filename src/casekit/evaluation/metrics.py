@@ -9,7 +9,7 @@ from math import comb
 from typing import Any, get_args
 
 from casekit.benchmarks.equivalence import same_answer
-from casekit.benchmarks.grading import Grade, Grader, Outcome, grade_attempt, with_math_verify
+from casekit.benchmarks.grading import Grade, Grader, Outcome, grade_parts, with_math_verify
 from casekit.evaluation.frs import frs
 from casekit.evaluation.missing import MAX_UNDECIDED, are_many_unread
 from casekit.evaluation.samples import Sample, by_benchmark, by_question
@@ -35,7 +35,9 @@ def _grade_all(grader: Grader, groups: list[list[Sample]]) -> list[list[tuple[Gr
 
 def _grade(grader: Grader, group: Sequence[Sample]) -> list[tuple[Grade, Grade, int | None]]:
     """Return for each sample casekit's grade, the chosen grader's, and the vote."""
-    own = grades = list(map(_own_grade, group))
+    own = grades = [
+        grade_parts(s.thinking, s.attempt, s.gold, s.choices, s.truncated, s.at_token_limit is False) for s in group
+    ]
     if grader == "math_verify":
         grades = [
             with_math_verify(grade, f"{s.thinking}\n\n{s.attempt}", s.gold) for grade, s in zip(own, group, strict=True)
@@ -53,15 +55,6 @@ def _grade(grader: Grader, group: Sequence[Sample]) -> list[tuple[Grade, Grade, 
         return len(wrong)
 
     return [(first, grade, vote(grade)) for first, grade in zip(own, grades, strict=True)]
-
-
-def _own_grade(sample: Sample) -> Grade:
-    if not sample.attempt.strip() and sample.at_token_limit is False:
-        # A model that stopped by itself, and wrote only a thinking, may have ended that on its answer.
-        ending = sample.thinking.rpartition("\n\n")[2]
-        if (grade := grade_attempt(f"{ending}\n", sample.gold, sample.choices, cut_off=True)).answer:
-            return grade
-    return grade_attempt(sample.attempt, sample.gold, sample.choices, sample.truncated)
 
 
 def pass_at(k: int, samples: int, right: int) -> float:

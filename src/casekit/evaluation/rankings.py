@@ -75,9 +75,9 @@ def _ranking(arms: Sequence[str], accuracy: Draws, frs: Draws) -> dict[str, Any]
     by_accuracy, by_frs = (rankdata(-figure[0].round(9), method="min").tolist() for figure in (accuracy, frs))
     ranked = {
         arm: {
-            "accuracy": _percentiles(accuracy[:, place]),
+            "accuracy": Estimate(float(accuracy[0, place])),
             "accuracy_rank": by_accuracy[place],
-            "frs": _percentiles(frs[:, place]),
+            "frs": Estimate(float(frs[0, place])),
             "frs_rank": by_frs[place],
         }
         for place, arm in enumerate(arms)

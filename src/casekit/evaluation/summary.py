@@ -107,7 +107,7 @@ def _rankable(arms: Sequence[Measured]) -> tuple[dict[str, int], list[str]]:
         causes = [why_void(arm.name, benchmark, "frs", each) for benchmark, each in arm.metrics.items()]
         differences = [unlike(arm, first, benchmark, "accuracy") for benchmark in arm.metrics]
         differences += ["they were rated by different judges."] * (arm.rated_by != first.rated_by)
-        causes += [f"it is unlike {first.name}: {each}" for each in differences if each]
+        causes += [each if first is arm else f"it is unlike {first.name}: {each}" for each in differences if each]
         if cause := next(filter(None, causes), None):
             notes.append(f"{arm.name} is not ranked by FRS, as {cause}")
         else:

@@ -26,7 +26,7 @@ _SYNONYMS = (
     ("problem", "question"),
 )
 _ALTERNATIVES = {word: [other for other in group if other != word] for group in _SYNONYMS for word in group}
-_SYNONYM = re.compile(rf"(?<!\\)\b(?:{'|'.join(sorted(_ALTERNATIVES, key=len, reverse=True))})\b", re.IGNORECASE)
+_SYNONYM = re.compile(rf"(?<!\\)\b(?a:{'|'.join(sorted(_ALTERNATIVES, key=len, reverse=True))})\b", re.IGNORECASE)
 # Half of the paraphrases get no opening, so that a judge cannot rely on one.
 _OPENINGS = ("In other words, ", "That is, ", "Again, ", "As before, ", "So ", "Then ", "Now, ", "Thus, ")
 _LIST_MARK = re.compile(r"^[ \t]*(?:#+ )?(?:\*\*)?(?:step \d+[:.]|\d+[.)] |[-*] )", re.IGNORECASE | re.MULTILINE)

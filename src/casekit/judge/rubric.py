@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from casekit.data.delimiters import split_response
-from casekit.engines.base import Failure, Generation
+from casekit.engines.base import Failure, write_up
 from casekit.engines.cached import Reply
 from casekit.notes import note
 
@@ -71,11 +70,9 @@ def reasoning_score(ratings: Sequence[int]) -> float:
     return 100 * (sum(ratings) - len(RUBRIC)) / (4 * len(RUBRIC))
 
 
-def read_ratings(reply: str) -> list[int] | Failure:
-    """Return each dimension's last rating after any thinking, in the order of the rubric."""
-    if not (response := split_response(reply)).finished:
-        return Failure("the judge's thinking never ended")
-    found = {name.lower(): (rating, scale) for name, rating, scale in _RATING.findall(response.attempt)}
+def read_ratings(text: str) -> list[int] | Failure:
+    """Return each dimension's last rating, in the order of the rubric."""
+    found = {name.lower(): (rating, scale) for name, rating, scale in _RATING.findall(text)}
     for name in RUBRIC:
         rating, scale = found.get(name, ("0", ""))
         if float(rating) not in (1, 2, 3, 4, 5) or scale.replace(" ", "") not in ("", "/5"):
@@ -100,7 +97,8 @@ def rubric_prompt(case: Case) -> str:
 
 
 def ratings_of(reply: Reply | None) -> list[int] | Failure:
-    return read_ratings(reply.text) if isinstance(reply, Generation) else reply or Failure("the judge was not asked")
+    text = write_up(reply or Failure("the judge was not asked"))
+    return text if isinstance(text, Failure) else read_ratings(text)
 
 
 def note_unrated(reasons: Counter[str], asked: int) -> None:

@@ -3,7 +3,8 @@
 import logging
 import shutil
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -25,17 +26,26 @@ def clean(recipe: Recipe, delete: bool = False) -> dict[str, Any]:
         return {}
     judges = sorted(recipe.output_dir.glob(f"{SET_ASIDE}/judge-*")) if "judge" in claimed(recipe.output_dir) else []
     entries = [_entry(None, place, delete) for place in judges]
+    for scratch in leftovers(recipe.output_dir, "smoke"):
+        with _idle(scratch):
+            entries.append(_entry(None, scratch, delete))
     for name in recipe.arms:
         arm_folder = Trial(recipe.output_dir, name, 0).arm_folder
         for folder in (arm_folder, *sorted(arm_folder.glob("seed-*"))) if arm_folder.is_dir() else ():
-            try:
-                with ExitStack() as locks:
-                    for stage in get_args(StageName):
-                        locks.enter_context(FileLock(lock_of(folder, stage), blocking=False))
-                    entries += [_entry(name, place, delete) for place in (*_unused(folder), *leftovers(folder))]
-            except Timeout:
-                raise CasekitError(f"A job is at work in {folder}. Run this again when it has ended.") from None
+            with _idle(folder):
+                entries += [_entry(name, place, delete) for place in (*_unused(folder), *leftovers(folder))]
     return {"deleted": delete, "entries": entries, "bytes": sum(entry["bytes"] for entry in entries)}
+
+
+@contextmanager
+def _idle(folder: Path) -> Iterator[None]:
+    try:
+        with ExitStack() as locks:
+            for stage in get_args(StageName):
+                locks.enter_context(FileLock(lock_of(folder, stage), blocking=False))
+            yield
+    except Timeout:
+        raise CasekitError(f"A job is at work in {folder}. Run this again when it has ended.") from None
 
 
 def _unused(folder: Path) -> list[Path]:

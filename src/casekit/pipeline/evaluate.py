@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from casekit.data.mixture import open_traces
 from casekit.data.settings import DataSettings
-from casekit.data.trace import Trace
 from casekit.errors import CasekitError
 from casekit.evaluation.settings import EvaluateSettings
 from casekit.evaluation.stage import Evaluation, TrainingRows, check_evaluation, evaluate
@@ -83,8 +82,7 @@ class Evaluate(Stage):
         curation, training = read_curation(self.trial), read_training(self.trial)
         if training and (curation or self.arm.data):
             data = DataSettings(path=str(curation.folder / "dataset")) if curation else self.arm.require_data()
-            rows = (row for row in open_traces(data) if isinstance(row, Trace))
-            yield from (row.flat.question for row in rows if row.id not in training.left_out)
+            yield from training.questions(open_traces(data))
 
     def _require_model(self) -> None:
         if not self.trial.model.exists():

@@ -8,7 +8,6 @@ import atexit
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
@@ -19,18 +18,14 @@ import pyarrow.parquet as pq
 from yaml import YAMLError
 
 from casekit.benchmarks.labelled import is_gated
-from casekit.curation.decision import Drop
-from casekit.curation.dropped import DROPPED, DroppedSample
+from casekit.curation.dropped import DROPPED
 from casekit.curation.output import DECISIONS
 from casekit.curation.settings import CurateSettings
 from casekit.data.mixture import open_traces
-from casekit.data.scored import ScoredTrace, TraceRef
 from casekit.data.settings import DataSettings
-from casekit.data.trace import Trace
 from casekit.errors import CasekitError
 from casekit.evaluation.settings import FITTED_ON
 from casekit.judge.settings import MINI, MINI_VERSIONS
-from casekit.judge.store import ScoreStore
 from casekit.pipeline.inputs import inputs_of
 from casekit.recipe.documents import RECIPE_DIR
 from casekit.recipe.loading import load_recipe
@@ -42,6 +37,7 @@ from casekit.runs.files import (
     format_of,
     read_json,
     read_rows,
+    table_writer,
     with_columns,
     write_json,
     write_table,
@@ -218,7 +214,10 @@ def _curation(old: Fields, file: Path) -> Fields:
         new["summary"]["asked_for"] = settings["curate"]["size"]
     with suppress(OSError, pa.ArrowInvalid):
         _add_parts(file.parent, settings["data"]["part"])
-        _add_dropped_sample(file.parent, new)
+        if not (sample := file.with_name(DROPPED_SAMPLE)).exists():
+            # The score store has the dropped rows' text, but cannot tell which of them are gated.
+            with table_writer(sample, DROPPED):
+                pass
         for name, schema in (("decisions.parquet", DECISIONS), (DROPPED_SAMPLE, DROPPED)):
             write_table(file.parent / name, with_columns(pq.read_table(file.parent / name), schema))
     exported = (name.removeprefix("export/") for name in old.get("files") or () if name.startswith("export/"))
@@ -247,31 +246,6 @@ def _add_parts(folder: Path, judged: str) -> None:
             earlier += [is_thinking and _ends_line(row["text"])] * (row["action"] == "prune_step")
         parts.append(("thinking" if is_thinking else "attempt") if row["action"].endswith("_step") else None)
     write_table(folder / "decisions.parquet", table.append_column("part", pa.array(parts, pa.string())))
-
-
-def _add_dropped_sample(folder: Path, record: Fields) -> None:
-    """Draw the sample that the first release did not keep. Of its dropped rows, only the score store has the text."""
-    if (folder / DROPPED_SAMPLE).exists():
-        return
-    run = next(each for each in folder.parents if each.name == "arms" and RECIPE in claimed(each.parent)).parent
-    store = ScoreStore.open(scores) if ((scores := run / (record["scores"] or "")) / JUDGE).exists() else None
-    stored = store.pool_keys() if store else set()
-    decisions = read_rows(folder / "decisions.parquet", ["id", "key", "action", "reason", "text"])
-    drops = [row for row in decisions if row["action"] == "drop_row" and (row["text"] or row["key"] in stored)]
-    sample = DroppedSample([reason for each in record["summary"]["filters"] for reason in each["gated_reasons"]])
-    for index, row in enumerate(drops):
-        sample.add(Drop(TraceRef(index, row["id"], row["key"], 0, 0), row["reason"]))
-
-    def read(indices: Sequence[int]) -> Iterator[ScoredTrace]:
-        found = store.fetch({drops[index]["key"] for index in indices}) if store else {}
-        for row in map(drops.__getitem__, indices):
-            question, steps = (each.question, each.steps) if (each := found.get(row["key"])) else ("", [])
-            if record["settings"]["data"]["part"] == "thinking":
-                yield ScoredTrace(Trace(row["id"], question, "".join(steps), ""), steps, len(steps))
-            else:
-                yield ScoredTrace.from_steps(question, steps, row["id"])
-
-    sample.write(folder / DROPPED_SAMPLE, read, set(record["sampled"]))
 
 
 def _was_thinking(row: Fields, place: int, text: str, thinking_went_on: list[bool]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from casekit.curation.stage import Curation
+from casekit.data.endings import cut_off
 from casekit.data.mixture import open_traces
 from casekit.data.reader import spread
 from casekit.data.settings import DataSettings
@@ -128,7 +129,9 @@ def size_of(trace: Trace) -> int:
 
 def longest(rows: Iterable[Trace | BadRow], count: int) -> list[Trace]:
     """Return the longest finished traces."""
-    return heapq.nlargest(count, (row for row in rows if isinstance(row, Trace) and row.attempt.strip()), size_of)
+    return heapq.nlargest(
+        count, (row for row in rows if isinstance(row, Trace) and row.attempt.strip() and not cut_off(row)), size_of
+    )
 
 
 def _methods(arm: Arm, need: Training) -> tuple[Method, ...]:

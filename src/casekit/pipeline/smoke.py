@@ -5,15 +5,15 @@ It works in a scratch folder, and measures each stage's peak memory and speed.
 
 import logging
 import resource
+import shutil
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from casekit.curation.estimate import estimate_curation, time_judge
@@ -42,6 +42,8 @@ from casekit.pipeline.stages import stages_of
 from casekit.pipeline.workspace import Result, Workspace
 from casekit.progress import progress
 from casekit.recipe.model import Arm, Recipe
+from casekit.runs.files import exclusive, scratch_beside
+from casekit.runs.folder import lock_of
 from casekit.runs.logger import MetricsLogger
 from casekit.runs.workers import Workers
 from casekit.settings import Settings
@@ -80,10 +82,9 @@ def smoke(recipe: Recipe, force: bool = False) -> Result:
     whole.check()
     whole.node.require_fit(whole.stages)
     recipe = whole.workspace.recipe
-    recipe.output_dir.mkdir(parents=True, exist_ok=True)
     trained: dict[str, str] = {}
     # On the run's own disk, as a model and its checkpoint may be too large for any other.
-    with TemporaryDirectory(prefix=".smoke-", dir=recipe.output_dir) as scratch:
+    with _scratch(recipe.output_dir) as scratch:
         results, generated = _try_generating(whole, Path(scratch, "generated"))
         rows = _rows_of(whole.workspace, generated)
         for group in _alike([each for each in whole.stages if each.name != "generate"], rows):
@@ -100,6 +101,17 @@ def smoke(recipe: Recipe, force: bool = False) -> Result:
             if stage.name == "train":
                 trained[repr(stage.arm.train)] = str(small.trial.model)
     return {"smoke": True, "stages": results, "hours": sum(each["hours"] for each in results)}
+
+
+@contextmanager
+def _scratch(run: Path) -> Iterator[Path]:
+    """Yield a folder that `casekit clean` lists if this job is killed, and leaves alone while it lives."""
+    folder = scratch_beside(run / "smoke")
+    try:
+        with exclusive(lock_of(folder, "train"), "trying the recipe"):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _try_generating(whole: Runner, folder: Path) -> tuple[list[Result], dict[str, tuple[DataSettings, int]]]:

@@ -15,6 +15,7 @@ from casekit.pipeline.migration import migrate
 from casekit.recipe.documents import Overrides, parse_overrides
 from casekit.recipe.loading import load_recipe
 from casekit.recipe.model import Recipe
+from casekit.runs.files import leftovers
 from casekit.runs.folder import RECIPE, Trial, claimed
 from casekit.runs.reader import read_curation, read_evaluation, read_training
 
@@ -69,8 +70,8 @@ def _require_run(recipe: Recipe) -> Recipe:
 
 
 def _require_folder(folder: Path) -> None:
-    # `fit` stores a judge, and no recipe.
-    if not ((folder / RECIPE).is_file() or "judge" in claimed(folder)):
+    # Neither `fit` nor a smoke run that was killed leaves a recipe.
+    if not ((folder / RECIPE).is_file() or "judge" in claimed(folder) or leftovers(folder, "smoke")):
         raise CasekitError(
             f"{folder} holds no run of casekit. Name a run's output_dir or recipe, or first run `casekit curate`."
         )

@@ -65,7 +65,7 @@ def write_report(
         arms=arms,
         answer=found,
         has_models=has_models,
-        left_out=left_out,
+        left_out=[{key: without_folders(each[key]) for key in ("sentence", "remedy")} for each in left_out],
         problems=[*problems, *_unfinished(arms, summary), *notes],
         summary=summary,
         curated=curated,

@@ -12,6 +12,7 @@ from casekit.data.scored import ScoredTrace
 from casekit.data.trace import as_json
 from casekit.judge.store import ScoreStore
 from casekit.runs.files import read_batches, read_rows
+from casekit.runs.provenance import without_folders
 from casekit.runs.reader import REMOVALS, Row, StoredCuration
 
 KEPT, CHANGED, DROPPED, SET_ASIDE = "kept whole", "steps removed", "dropped", "set aside"
@@ -82,7 +83,7 @@ class RowOutcomes:
         return Counter({reason: count for (action, reason), count in self.reasons.items() if action in actions})
 
     def readable(self) -> set[str]:
-        """Return the dropped rows that have text or evidence to show."""
+        """Return the dropped rows that have text to show."""
         return {row["id"] for row in read_rows(self.curation.dropped_file, ["id"])}
 
     def rows(self, ids: Collection[str], store: ScoreStore | None) -> dict[str, RowView]:
@@ -114,8 +115,9 @@ class RowOutcomes:
                 reason = decision["reason"] if is_kept or not decision["aspect"] else f"fails {decision['aspect']}"
                 step.notes.insert(0, reason.removeprefix(f"{step.kind}: "))
         if not is_kept:
-            row.reason = decisions[0]["reason"]
-            row.evidence = decisions[0]["text"] if decisions[0]["step"] is None else None
+            row.reason = without_folders(decisions[0]["reason"]) if row.outcome == SET_ASIDE else decisions[0]["reason"]
+            # Without the row, nothing tells whether its evidence quotes a gated benchmark.
+            row.evidence = decisions[0]["text"] if trace and decisions[0]["step"] is None else None
         return row
 
 

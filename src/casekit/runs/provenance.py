@@ -145,6 +145,8 @@ def _source(source: Source) -> dict[str, Any]:
 
 # An address and an engine's arguments may hold a password or a key.
 _WITHHELD = {"base_url", "engine_args", "proxies", "token", "use_auth_token", "store", "device", "cache_dir"}
+# These may look like a path, as /no_think does.
+_TEXTS = {"system_prompt", "delimiters", "format", "step_separator", "aspects", "columns"}
 
 
 def is_local(location: str) -> bool:
@@ -162,10 +164,12 @@ def without_folders(sentence: str) -> str:
 def redact_paths(value: Any) -> Any:
     """Remove this machine's folders, addresses and keys from settings. A local file keeps its own name only."""
     if isinstance(value, Mapping):
-        return {key: redact_paths(each) for key, each in value.items() if key not in _WITHHELD}
+        return {
+            key: each if key in _TEXTS else redact_paths(each) for key, each in value.items() if key not in _WITHHELD
+        }
     if isinstance(value, list):
         return [redact_paths(each) for each in value]
-    if not isinstance(value, str) or "/" not in value:
+    if not isinstance(value, str) or "/" not in value or value.startswith("<"):
         return value
     file = file_in(value)[1]
     return value.replace(file, Path(file).name, 1) if is_local(file) else value

@@ -114,7 +114,7 @@ class StoredCuration:
     def dropped(self, ids: Collection[str]) -> dict[str, ScoredTrace | None]:
         """Return those of these rows that are in the sample of dropped rows. A gated one is None."""
         rows = _with_ids(ids, read_batches(self.dropped_file))
-        return {row["id"]: None if row["gated"] else self._dropped_trace(row) for row in rows if row["question"] != ""}
+        return {row["id"]: None if row["gated"] else self._dropped_trace(row) for row in rows}
 
     def _dropped_trace(self, row: Row) -> ScoredTrace:
         trace = Trace(**{name: row[name] for name in ("id", "question", "thinking", "attempt", "gold")})

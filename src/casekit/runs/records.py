@@ -1,10 +1,12 @@
 """The typed records of a run's stages. Each names, by content, what its result was made from."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from casekit.data.trace import BadRow, Trace
 from casekit.errors import CasekitError
 from casekit.notes import collected
 from casekit.runs.files import read_json, write_json
@@ -222,6 +224,10 @@ class TrainingRecord(StageRecord):
     held_out_loss: float | None = None
     left_out: dict[str, str] = {}
     overlong: dict[str, int] = {}
+
+    def questions(self, source: Iterable[Trace | BadRow]) -> Iterator[str]:
+        """Yield all that was asked in those of its source's rows that were trained on."""
+        return (row.flat.question for row in source if isinstance(row, Trace) and row.id not in self.left_out)
 
 
 class EvaluationRecord(StageRecord):

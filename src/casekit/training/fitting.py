@@ -47,7 +47,6 @@ def fit(job: TrainingJob, open_logger: OpenLogger | None, begun: StageRecord) ->
     if is_main:
         _announce(check)
     names = {
-        "key": None,
         "fingerprint": job.tokens_key,
         "tokens_key": job.tokens_key,
         "checkpoints": folder.name,

@@ -3,7 +3,6 @@
 It moves long before accuracy does, and so tells arms apart in experiments too small for a benchmark.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,8 @@ import torch
 from accelerate.utils import patch_environment
 from transformers import PreTrainedModel
 
+from casekit.benchmarks.overlap import Copies
+from casekit.benchmarks.questions import Question
 from casekit.data.reading import TraceSource
 from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow, Trace
@@ -22,6 +23,7 @@ from casekit.progress import progress
 from casekit.runs.files import first_damaged, read_table, write_table
 from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
+from casekit.runs.records import TrainingRecord
 from casekit.runs.set_aside import set_aside
 from casekit.training.examples import Example, tokenise
 from casekit.training.settings import TrainSettings
@@ -50,18 +52,23 @@ def held_out_examples(settings: TrainSettings) -> list[Example]:
                     f"train.held_out: row {example.id} has {len(example):,} tokens, over the limit of "
                     f"{student.max_length:,}. Raise train.max_length, or remove the row."
                 )
-            examples += [replace(example, id=key) for key in _questions([trace])]
+            assert isinstance(trace, Trace)
+            examples.append(replace(example, id=_key(trace)))
     return examples
 
 
-def measure_held_out(settings: TrainSettings, trained_on: TraceSource, trial: Trial, training: str) -> float | None:
-    """Measure the mean loss over questions, in nats a token. `training` is the model's fingerprint."""
+def measure_held_out(
+    settings: TrainSettings, trained_on: TraceSource, trial: Trial, training: TrainingRecord
+) -> float | None:
+    """Measure the mean loss over questions, in nats a token."""
     if (source := held_out_source(settings)) is None:
         set_aside(trial.folder, "losses")
         return None
-    wanted = fingerprint([training, source.version])
+    wanted = fingerprint([training.fingerprint, source.version])
     if first_damaged([trial.held_out]) or read_table(trial.held_out)["fingerprint"][0].as_py() != wanted:
-        examples, seen = held_out_examples(settings), _questions(trained_on)
+        keys = {Question(row.flat.question, ""): _key(row) for row in source if isinstance(row, Trace)}
+        copies = map(Copies(list(keys)).find, training.questions(trained_on))
+        examples, seen = held_out_examples(settings), {keys[match.question] for match in copies if match}
         model = saved_model(settings, trial)
         rows = [
             {"question": each.id, "loss": mean_loss(model, each), "trained_on": each.id in seen, "fingerprint": wanted}
@@ -100,5 +107,5 @@ def saved_model(settings: TrainSettings, trial: Trial) -> PreTrainedModel:
     return model.eval() if arithmetic(model.dtype, device) == model.dtype else model.float().eval()
 
 
-def _questions(rows: Iterable[Trace | BadRow]) -> set[str]:
-    return {fingerprint(row.question.split()) for row in rows if isinstance(row, Trace)}
+def _key(row: Trace) -> str:
+    return fingerprint(row.question.split())

@@ -77,12 +77,15 @@ class TrainingJob:
 
     def record_fields(self, check: Mapping[str, Any]) -> dict[str, Any]:
         """Return what a model's record says of the data and settings that gave its tokens."""
+        trained = {example.id for example in self.rows.examples}
+        too_long = {name: "it is longer than train.max_length" for name in self.rows.overlong if name not in trained}
         return {
+            "key": None,
             "dataset_fingerprint": self.source.version,
             "settings": self.settings.model_dump(mode="json"),
             # The record travels with the model, and the rows may be private.
             "check": {key: value for key, value in check.items() if key != "example"},
-            "left_out": {row.id: row.reason for row in self.rows.unusable},
+            "left_out": {row.id: row.reason for row in self.rows.unusable} | too_long,
             "overlong": self.rows.overlong,
         }
 

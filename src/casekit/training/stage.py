@@ -62,7 +62,7 @@ def train(
 
 def _finish(job: TrainingJob, record: TrainingRecord, begun: StageRecord) -> None:
     """Give the record its key last, so that a job that is killed before the held-out loss is known is not finished."""
-    loss = measure_held_out(job.settings, job.source, job.trial, record.fingerprint)
+    loss = measure_held_out(job.settings, job.source, job.trial, record)
     record = record.model_copy(update=begun.begun() | {"held_out_loss": loss})
     data = curation.record if (curation := read_curation(job.trial)) else job.source
     record.origin = model_origin(record, job.settings, job.student.checkpoint.version, data)
@@ -77,7 +77,10 @@ def _reuse(job: TrainingJob) -> TrainingRecord | None:
     if place != job.trial.folder:
         take_model(job.trial, place)
     check = describe(job.rows, job.student, BatchLayout.of(job.settings, record.processes))
-    return record.model_copy(update=job.record_fields(check))
+    record = record.model_copy(update=job.record_fields(check))
+    # Its held-out loss may yet change, so a kill from here on must not leave it finished.
+    record.write(job.trial.model / TRAINING)
+    return record
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 import wandb
@@ -187,3 +189,14 @@ def test_a_client_that_dies_stops_no_work_and_the_stage_is_still_to_be_logged(se
 def test_what_wandb_would_refuse_is_refused_with_the_recipe(keys):
     with pytest.raises(CasekitError, match=f"wandb.{next(iter(keys))}"):
         WandbSettings.parse(keys, "wandb")
+
+
+@pytest.mark.slow
+def test_neither_the_command_line_nor_a_local_folder_is_logged(tmp_path):
+    (tmp_path / "private-folder").mkdir()
+    (tmp_path / "private-folder/t.jsonl").write_text('{"question": "Why?", "response": "So."}')
+    words = [f"data.path={tmp_path}/private-folder/t.jsonl", "curate.strategy=none", "wandb.mode=offline"]
+    words += ["judge.engine=openai", "judge.base_url=http://127.0.0.1:1/private-server"]
+    subprocess.run([sys.executable, "-m", "casekit", "curate", *words], cwd=tmp_path, check=True)
+    logged = b"".join(file.read_bytes() for file in tmp_path.glob("out/wandb/offline-*/*.wandb"))
+    assert b"rows_out" in logged and b"private-" not in logged

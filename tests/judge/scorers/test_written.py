@@ -43,6 +43,7 @@ def answering(judge, write):
         ('End with "Verdict: Yes" or "Verdict: No".', None),
         ("Verdict: Yes/No", None),
         ("Verdict: Not sure", None),
+        ("Verdict: No errors found, so yes.", None),
         ("", None),
     ],
 )
@@ -115,3 +116,7 @@ def test_a_real_model_that_writes_noise_passes_and_fails_nothing(tiny_model):
 def test_a_trace_too_long_for_the_whole_trace_judge_is_not_cut(tiny_model):
     scores = Judge(tiny_model(), method="best_of_n", context=600).score("Why?", ["x" * 300] * 3)
     assert scores.unjudged == [0, 1, 2] and "context" in scores.failed[0]
+
+
+def test_the_drafts_in_a_reply_that_was_cut_off_are_no_votes():
+    assert all(isinstance(vote, Failure) for vote in read_lines(reply("Step 1: Yes\nStep 2: Yes\nWait,", "length"), 2))

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from casekit.benchmarks.answers import marked_value
+from casekit.benchmarks.answers import find_words, marked_value
+from casekit.benchmarks.choices import find_choice
 from casekit.benchmarks.marks import boxes
 from casekit.curation.episodes.facts import normalise, read_facts
 
@@ -22,7 +23,7 @@ def final_answer(steps: Sequence[str], write_up: str) -> str | None:
         if found := boxes(ending):
             return found[-1].content
     for ending in endings:
-        if marked := marked_value(ending):
+        if marked := marked_value(ending) or sorted(find_choice(ending, None, True)) or find_words(ending, True):
             return marked[-1]
     numbers = _NUMBER.findall(normalise(write_up.strip() or endings[1])[-60:])
     return numbers[-1] if numbers else None

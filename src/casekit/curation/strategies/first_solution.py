@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from casekit.curation.answers import short_gold
+from casekit.curation.answers import Answered, check_by_rule, checking_identity, short_gold
 from casekit.curation.budget import TokenCounter
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Keep
@@ -18,7 +18,7 @@ class FirstSolution(Shortening[KeepCheckSettings]):
     """Cut the thinking after its first correct solution."""
 
     name, Settings = "first_solution", KeepCheckSettings
-    for_conversations = "shorten"
+    for_conversations, identity = "shorten", checking_identity()
 
     def decide(self, traces: Candidates) -> Iterator[Keep]:
         tally = EpisodeTally()
@@ -45,7 +45,7 @@ def _after_solutions(trace: ScoredTrace, solutions: int) -> range:
     gold = short_gold(trace.question, trace.trace.gold)
     reaching = set(stating_steps(trace.question, steps, gold or own))
     # Cutting a trace that ends on a wrong answer would leave that answer with no reasoning for it.
-    if gold and own and not stating_steps("", [f"The answer is {own}."], gold):
+    if gold and own and check_by_rule(Answered(trace.question, f"\\boxed{{{own}}}", gold)).outcome != "right":
         return range(0)
     solved = [episode for episode in Outline.of_thinking(trace).episodes() if not reaching.isdisjoint(episode)]
     return range(solved[solutions - 1].stop, len(steps) - 1) if len(solved) >= solutions else range(0)

@@ -17,11 +17,10 @@ from casekit.curation.filters.base import Filter, FilterContext, Removal, Remova
 from casekit.curation.models import ModelSettings
 from casekit.curation.strategies.rows import SizeSettings, note_if_few
 from casekit.curation.strategy import Strategy
-from casekit.data.delimiters import split_response
 from casekit.data.endings import as_flag
 from casekit.data.trace import Trace
 from casekit.defects.checks import cut_off
-from casekit.engines.base import Failure
+from casekit.engines.base import Failure, write_up
 from casekit.errors import CasekitError
 from casekit.judge.pool import Pool
 from casekit.notes import note
@@ -165,10 +164,10 @@ class _Unsolved(Filter):
                 reply = self.solver.stored(prompt) if (prompt := self._prompt(trace)) else None
                 if not prompt or isinstance(reply, Failure):
                     counts["ungradable"] += 1
-                elif reply and reply.finish == "length":
-                    counts["cut_off"] += 1
+                elif reply and isinstance(text := write_up(reply), str):
+                    yield index, Answered(trace.question, text, trace.gold)
                 elif reply:
-                    yield index, Answered(trace.question, split_response(reply.text).attempt, trace.gold)
+                    counts["cut_off"] += 1
 
         removal = Removal(f"it is solved by {model}")
         for index, check in check_answers(attempts(), self.grader):

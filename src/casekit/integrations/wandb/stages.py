@@ -17,7 +17,7 @@ from casekit.runs.files import read_rows
 from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
 from casekit.runs.logger import STEP
-from casekit.runs.provenance import without_folders
+from casekit.runs.provenance import redact_paths, without_folders
 from casekit.runs.reader import Row, read_curation, read_evaluation, read_training
 from casekit.runs.records import StageRecord, TrainingRecord
 
@@ -53,7 +53,7 @@ def log_curation(settings: WandbSettings | None, trial: Trial, gated_text: Gated
     def log(tracker: Tracker) -> None:
         tracker.log(dict(flatten_metrics(summary, "curate")), tables)
         if uploads:
-            tracker.log_dataset(files[0].parent, {**label, "strategy": record.summary.strategy, **source})
+            tracker.log_dataset(files[0].parent, {**label, "strategy": record.summary.strategy, **redact_paths(source)})
 
     config = {**record.settings.to_dict(), "source": source, "thresholds": record.thresholds}
     log_stored(settings, stage, config, log, size=sum(file.stat().st_size for file in files) if uploads else 0)
@@ -153,7 +153,8 @@ def comparison_tables(summary: Mapping[str, Any]) -> dict[str, list[Row]]:
         if (loss := pooled.get("held_out_loss"))
     ]
     notes = [{"note": note} for note in summary.get("notes", ())]
-    stale = [{key: each[key] for key in ("arm", "stage", "sentence")} for each in summary.get("out_of_date", ())]
+    told = ("arm", "stage", "sentence")
+    stale = [{key: without_folders(each[key]) for key in told} for each in summary.get("out_of_date", ())]
     tables = {
         "out_of_date": stale,
         "trades": summary.get("trades", []),

@@ -169,6 +169,8 @@ def _start(
             settings=wandb.Settings(
                 # The console may show benchmark questions that must not be spread.
                 console="off",
+                # The command line, which is among the metadata, may name a server or a local folder.
+                x_disable_meta=True,
                 quiet=True,
                 init_timeout=connection.TIMEOUT_SECONDS,
                 # By default the end of a run waits for W&B for ever.

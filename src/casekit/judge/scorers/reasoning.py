@@ -7,21 +7,19 @@ from typing import Any
 
 from scipy.special import expit
 
-from casekit.data.delimiters import split_response
 from casekit.data.scored import Verdict
 from casekit.data.tokens import Message
 from casekit.data.turn_steps import context_of
-from casekit.engines.base import Engine, Failure, Generation
+from casekit.engines.base import Engine, Failure, Generation, write_up
 from casekit.errors import CasekitError
 from casekit.judge import prompts
 from casekit.judge.aspects import Aspect
 from casekit.judge.layout import window_starts
 from casekit.judge.prompts import PromptName
-from casekit.judge.scorers.base import TEMPLATE_TOKENS, GenerativeScorer, verdict_of, yes_fraction
+from casekit.judge.scorers.base import TEMPLATE_TOKENS, YES_OR_NO, GenerativeScorer, verdict_of, yes_fraction
 from casekit.judge.settings import JudgeSettings
 
-# A line that offers both answers is the instruction quoted back, not a verdict.
-_VERDICT = re.compile(r"\bverdict\b(?: is)?\W{0,12}(yes|no)\b(?!\W{0,6}(?:or\b|/))", re.IGNORECASE)
+_VERDICT = re.compile(rf"\bverdict\b(?: is)?\W{{0,12}}{YES_OR_NO}", re.IGNORECASE)
 _QUOTED = re.compile(r"verdict\W+yes\W+or\W+verdict\W+no", re.IGNORECASE)
 _BARE = re.compile(r"\W*(yes|no)\W*", re.IGNORECASE)
 
@@ -36,13 +34,10 @@ class Windows:
 
 
 def read_verdict(reply: Generation | Failure) -> bool | Failure:
-    if isinstance(reply, Failure):
-        return reply
-    response = split_response(reply.text)
-    if reply.finish == "length" or not response.finished:
-        return Failure("the reply was cut off before its verdict; raise judge.max_tokens")
-    found = _VERDICT.findall(_QUOTED.sub("", response.attempt))
-    if not found and (bare := _BARE.fullmatch(response.attempt.strip().rpartition("\n")[2])):
+    if isinstance(text := write_up(reply), Failure):
+        return text
+    found = _VERDICT.findall(_QUOTED.sub("", text))
+    if not found and (bare := _BARE.fullmatch(text.strip().rpartition("\n")[2])):
         found = [bare.group(1)]
     return found[-1].lower() == "yes" if found else Failure("the reply has no verdict")
 

@@ -1,0 +1,7 @@
+from casekit.runs.provenance import redact_paths
+
+
+def test_only_paths_are_shortened(tmp_path):
+    texts = {"delimiters": ["<plan>", "</plan>"], "system_prompt": "/no_think", "eos_token": "</s>"}
+    given = {"path": str(tmp_path / "rows.jsonl"), "benchmarks": [f"mine={tmp_path}/b.csv"], "base_url": "http://x/v1"}
+    assert redact_paths(given | texts) == {"path": "rows.jsonl", "benchmarks": ["mine=b.csv"], **texts}
