@@ -215,3 +215,36 @@ def test_earlier_scores_are_renamed_with_their_steps():
 def test_an_argument_that_cannot_be_recorded_is_refused():
     with pytest.raises(CasekitError, match=r"functools\.partial"):
         casekit.curate(WITH_CATS, strategy="none", filters=lambda trace, m: True, plugin_args={"m": object()})
+
+
+def test_a_result_keeps_its_rows_when_its_folder_is_used_again(tmp_path):
+    rows = [{"question": f"{n} + 1?", "response": "So."} for n in range(9)]
+    sweep = [casekit.curate(rows, strategy="random", size=size, output_dir=tmp_path) for size in (8, 5, 3)]
+    assert [(len(each.dataset), len(each.decisions)) for each in sweep[1:]] == [(5, 4), (3, 6)]
+    shutil.rmtree(tmp_path / "arms/default/seed-0/set-aside")
+    with pytest.raises(CasekitError, match="replaced"):
+        len(sweep[0].dataset)
+
+
+@pytest.mark.parametrize("closed", [1, 10])
+def test_tags_around_a_thinking_alone_do_not_make_it_cut_off(closed):
+    rows = [{"question": f"{n}?", "thinking": "<think>Hm.</think>" if n < closed else "Hm."} for n in range(10)]
+    assert len(casekit.curate(rows, strategy="none").dataset) == 10
+
+
+def test_masks_that_were_saved_as_text_are_refused():
+    with pytest.raises(CasekitError, match="masked_attempt"):
+        casekit.curate([WITH_CATS[0] | {"masked_attempt": "[[0, 4]]"}], strategy="none")
+
+
+def test_a_users_own_list_of_numbers_keeps_its_name():
+    once = casekit.curate([WITH_CATS[0] | {"topic": "sums", "embedding": [0.5]}], strategy="shorten").dataset
+    assert "embedding" in casekit.curate(once, strategy="shorten").dataset.column_names
+
+
+def test_a_conversations_last_thinking_is_written_once(tmp_path):
+    texts = ["Hi", "Hello.", "2 + 2?", "Let me double it.\n\nThe answer is \\boxed{4}."]
+    messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    read = read_traces([{"messages": messages, "finish_reason": "stop"}], starts_in_thinking=True)
+    [again] = read_traces(casekit.curate(list(read), strategy="none").dataset)
+    assert (again.thinking, again.attempt) == ("Let me double it.", "The answer is \\boxed{4}.")

@@ -4,6 +4,7 @@ import logging
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,6 +31,7 @@ from casekit.recipe.model import Recipe
 from casekit.runs.current import ArmResults, read_arms
 from casekit.runs.files import read_table
 from casekit.runs.reader import StoredCuration
+from casekit.runs.set_aside import SET_ASIDE
 from casekit.runs.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ class CuratedSet:
     """A curated dataset, with what went and why."""
 
     def __init__(self, curation: StoredCuration) -> None:
-        self._curation = curation
+        self._made, self._identity = curation, _identity(curation.decisions_file)
         self.summary: dict[str, Any] = curation.summary.to_dict()
         """The counts before and after, as `casekit curate --json` prints them."""
         self.notes = curation.record.notes
@@ -50,6 +52,14 @@ class CuratedSet:
             f"{self.summary[f'{unit}_out']:,} of {self.summary[f'{unit}_in']:,} {unit}" for unit in ("rows", "steps")
         )
         return f"<CuratedSet by {self.summary['strategy']}: {', '.join(counts)}>"
+
+    @property
+    def _curation(self) -> StoredCuration:
+        """Its files are read when they are asked for, and a later curation may have set them aside by then."""
+        for folder in (self._made.folder, *self._made.folder.glob(f"{SET_ASIDE}/dataset-*")):
+            if _identity((moved := replace(self._made, folder=folder)).decisions_file) == self._identity:
+                return moved
+        raise CasekitError(f"This set has been replaced, and deleted from {self._made.folder}. Curate it again.")
 
     @cached_property
     def dataset(self) -> Any:
@@ -229,6 +239,11 @@ def run(
 def load_run(path: str | Path) -> Run:
     """Open a run folder, or the folder of a recipe. No plugin or model is run."""
     return Run(recipe_of_run(str(path), ()))
+
+
+def _identity(file: Path) -> tuple[int, int] | None:
+    """Return what stays the same when a file is moved within its disk."""
+    return (file.stat().st_ino, file.stat().st_mtime_ns) if file.exists() else None
 
 
 def _estimates(metrics: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:

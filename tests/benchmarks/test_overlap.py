@@ -4,10 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from casekit import read_traces
 from casekit.benchmarks.catalog import load_benchmarks
 from casekit.benchmarks.gated import GatedText
 from casekit.benchmarks.overlap import Copies, SharedWords
 from casekit.benchmarks.questions import Question
+from casekit.data.labelled import is_labelled
 
 STOCK = "The probability is $\\frac{m}{n}$, where $m$ and $n$ are relatively prime positive integers. Find $m+n$."
 URN = (
@@ -78,7 +80,7 @@ texts = st.lists(st.sampled_from(["a b c", "a", "b", "c d e f", "1", "2 3", "+"]
 def test_the_index_finds_what_comparing_with_every_question_does(known, other, cut):
     rule = Copies([Question(text, "1") for text in known])
     for text in (other, known[0][cut:] + other, known[0]):
-        assert rule.find(text) == rule.find_plainly(text)
+        assert rule.find_all(text) == rule.find_plainly(text)
 
 
 def test_s1ks_copies_of_math500(real_data):
@@ -114,3 +116,23 @@ def test_a_file_whose_rows_name_gpqa_is_gated(tmp_path):
     for source in ("GPQA", "mine"):
         (tmp_path / "b.jsonl").write_text(json.dumps({"question": URN, "answer": "1", "source": source}))
         assert load_benchmarks([str(tmp_path / "b.jsonl")])[0].gated == (source == "GPQA")
+
+
+def test_short_sums_differ_by_their_signs_and_every_copied_question_is_found():
+    product, longer = Question("What is 10 * 25?", "1"), Question(f"{URN} Give it in lowest terms.", "1")
+    copies = Copies([product, QUESTIONS[0], longer])
+    assert copies.find("What is $10 \\times 25$?") and not copies.find("What is 10 / 25?")
+    assert {match.question for match in copies.find_all(longer.text)} == {QUESTIONS[0], longer}
+
+
+@pytest.mark.parametrize("path", ["pile", "pile/*.jsonl"])
+def test_only_the_rows_of_a_folders_gated_file_are_gated(tmp_path, path):
+    (tmp_path / "pile").mkdir()
+    for name in ("gpqa_diamond", "maths"):
+        (tmp_path / f"pile/{name}.jsonl").write_text(json.dumps({"question": name[0], "response": "So."}))
+    gated = {trace.question: is_labelled(trace.columns) for trace in read_traces(str(tmp_path / path))}
+    assert gated == {"g": True, "m": False}
+
+
+def test_an_empty_column_of_gpqas_gates_no_row():
+    assert [is_labelled({"Incorrect Answer 3": value}) for value in ("Helium", None)] == [True, False]

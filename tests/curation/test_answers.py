@@ -2,10 +2,14 @@ import json
 
 import pytest
 
-from casekit import read_traces
+from casekit import grade, read_traces
 from casekit.curation.answers import Answered, _by_grader, check_answers, check_by_rule
 from casekit.data.trace import Trace
 from casekit.engines.base import Generation
+from casekit.evaluation.settings import EvaluateSettings
+from casekit.evaluation.stage import evaluate
+from casekit.runs.folder import Trial
+from tests.support.scripted import write_rows
 
 
 def outcome(answer, gold, question="Find it."):
@@ -91,3 +95,22 @@ def test_a_conversation_is_graded_on_all_that_the_user_asked():
 
 def test_a_graders_draft_is_no_verdict():
     assert _by_grader(Generation("At first sight, Verdict: wrong. Wait,", "length", 9)).outcome == "ungradable"
+
+
+@pytest.mark.parametrize(
+    ("row", "attempt"),
+    [
+        ({"choices": ["Oslo", "Rome"], "answer": "B"}, "The answer is Rome."),
+        ({"choices": ["Oslo", "Rome"], "answer": "Rome"}, "The answer is B."),
+        ({"question": "Capital?\nA) Oslo\nB) Rome", "answer": "b"}, "The answer is Rome."),
+        ({"answer": "18"}, "<answer>18 dollars for 9 eggs</answer>"),
+        ({"answer": "18"}, "<answer>9 eggs are left. She makes 18 dollars.</answer>"),
+    ],
+)
+def test_a_row_gets_one_grade_wherever_it_is_graded(row, attempt, tmp_path):
+    row = {"question": "Capital?", "response": f"<think>Hm.</think>{attempt}", **row}
+    [trace] = read_traces([row])
+    assert check_by_rule(Answered.of(trace)).outcome == "right"
+    settings = EvaluateSettings.parse({"outputs": write_rows(tmp_path / "r.jsonl", [row]), "case": False})
+    assert evaluate(settings, None, Trial(tmp_path, "arm", 0)).benchmarks["r"]["outcomes"]["right"] == 1
+    assert grade(row["response"], row["answer"], choices=None if row["answer"] == "18" else ["Oslo", "Rome"])

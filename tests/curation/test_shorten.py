@@ -7,7 +7,7 @@ import torch
 
 import casekit
 from casekit.curation.budget import TOO_LONG
-from casekit.curation.episodes.answer import final_answer
+from casekit.curation.episodes.answer import final_answer, stating_steps
 from casekit.curation.strategies.surprisal import first_token_surprisals, surprisals
 from casekit.data.scored import ScoredTrace
 from casekit.data.trace import Trace, rough_tokens
@@ -269,3 +269,8 @@ def test_first_solution_leaves_a_trace_whose_answer_only_holds_the_gold(curated)
 
 def test_without_a_tokenizer_chinese_is_not_counted_by_its_clauses():
     assert Backend().count_tokens("我们先把两个数加起来" * 10) > 50
+
+
+def test_a_yes_in_passing_is_not_the_answer():
+    steps = ["Is it odd? Yes, it is odd.", "We try 17, and 17 * 23 = 391.", "So the answer is Yes."]
+    assert stating_steps("Is 391 a product of two primes?", steps, "Yes") == [2]

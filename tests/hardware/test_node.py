@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from casekit.data.memory import as_location
 from casekit.hardware.layout import Layout
 from casekit.hardware.machine import Machine
 from casekit.pipeline import generation_engine, launcher, node
+from casekit.pipeline.runner import Runner
 from casekit.recipe.loading import load_recipe
 from casekit.runs.folder import Trial
 from casekit.runs.workers import Workers
@@ -246,3 +248,11 @@ def test_a_smoke_run_passes_over_long_rows_that_were_cut_off(one_arm):
     long = [row | {"attempt": "So. " * 99, "finish_reason": "length"} for row in traces(24)[20:]]
     one_arm.write("traces.jsonl", [*traces(20), *long])
     assert [each["stage"] for each in one_arm("run", "--smoke", "evaluate=null")["stages"]] == ["curate", "train"]
+
+
+def test_kept_cut_off_rows_count_for_the_memory(one_arm):
+    one_arm.write("traces.jsonl", [*traces(), traces(5)[4] | {"attempt": "So. " * 99, "finish_reason": "length"}])
+    one_arm("curate", "curate.keep_cut_off=true")
+    with chdir(one_arm.folder):
+        stage = Runner(load_recipe("r.yaml", ["curate.keep_cut_off=true"], allow_code=True), "train").stages[-1]
+        assert stage.workload().need.longest == stage.plan()["lengths"]["max"] > 99

@@ -11,7 +11,7 @@ from casekit.judge.faults import faulty_copy
 from casekit.judge.labels import read_labels
 from casekit.judge.prompts import step_message
 from casekit.judge.settings import JudgeSettings
-from casekit.judge.stage import judge_for_labels, labelled_traces, measure_agreement
+from casekit.judge.stage import find_scores, judge_for_labels, labelled_traces, measure_agreement, read_teacher
 from casekit.judge.validation.settings import AgreementSettings
 from tests.support.conversations import blundering, fails_blunders
 from tests.support.scripted import write_rows
@@ -101,3 +101,9 @@ def test_a_function_is_measured_against_the_labels_of_turns(tmp_path):
     traces, _ = labelled_traces(DataSettings(path=str(write_rows(tmp_path / "labels.jsonl", rows))), judge)
     found = measure_agreement(traces, judge_for_labels(judge, traces), {"score": 0.5}, AgreementSettings())
     assert (found["aspects"]["score"]["steps"], found["aspects"]["score"]["auc"]) == (6, 1)
+
+
+def test_stored_conversations_are_refused_as_labels_with_the_cause(tmp_path):
+    casekit.curate([blundering()], fails_blunders, "mask", output_dir=tmp_path, threshold=0.5)
+    with pytest.raises(CasekitError, match="conversations"):
+        read_teacher(find_scores(str(tmp_path)), None)

@@ -163,3 +163,8 @@ def test_a_sections_number_may_be_spelled_as_exports_spell_it(tmp_path, number):
     }
     [trace] = read_labels(DataSettings(path=str(write_rows(tmp_path / "delta.jsonl", [row]))), [])
     assert trace.labels == {"relevance": [None, 0], "correctness": [None, 1]}
+
+
+@pytest.mark.parametrize("other", [{"label": 1}, {"label": "good"}, {"label": True}, {"rating": 4}])
+def test_beside_the_plain_form_a_common_name_means_something_else(tmp_path, other):
+    assert read(tmp_path, {"relevance": [1, 1, 1], **other}).labels == {"relevance": [1, 1, 1]}

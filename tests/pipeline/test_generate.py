@@ -91,7 +91,9 @@ def test_the_teacher_is_not_asked_what_it_cannot_see(taught, server):
 
 
 def test_a_run_that_fails_keeps_its_replies_and_more_samples_add_to_them(taught, server):
-    server.answer = lambda body: Raw(400) if "What is 2" in asked(body) else completion(content="It is 1.")
+    server.answer = lambda body: completion(
+        content="It is 1.", finish="abort" if "What is 2" in asked(body) else "stop"
+    )
     with pytest.raises(Refused, match="2 responses"):
         taught("generate", "arm=plain")
     server.answer, server.bodies = solve, []
@@ -144,3 +146,32 @@ def test_a_local_model_generates(fresh, tiny_model):
     fresh("generate", "arm=plain", *keys)
     rows = rows_of(fresh)
     assert len({row["attempt"] for row in rows}) == 8 and all(0 < row["tokens"] <= 5 for row in rows)
+
+
+@pytest.mark.parametrize("refusal", [Raw(400), completion(content="", finish="content_filter")])
+def test_a_question_that_the_server_refuses_does_not_hold_up_the_others(taught, server, refusal):
+    server.answer = lambda body: refusal if "What is 2" in asked(body) else completion(content="It is 1.")
+    result = taught("generate", "arm=plain")["arms"]["plain"]
+    assert result["responses"] == 6 and "2 responses" in result["notes"][0]
+
+
+def test_a_cap_that_one_request_could_pass_is_not_called_reached(taught):
+    with pytest.raises(Refused, match="max_tokens"):
+        taught("generate", "arm=plain", "generate.token_cap=50")
+
+
+def test_a_teachers_replies_are_split_as_they_would_be_in_a_file(taught, server):
+    replies = ["We add.</think>\n\n<answer>4</answer>"] * 3 + ["It is 5."]
+    server.answer = lambda body: completion(content=replies[int(asked(body).split()[2])])
+    taught("generate", "arm=plain", "generate.samples=1")
+    read = casekit.read_traces([{"question": "Q", "response": each, "finish_reason": "stop"} for each in replies])
+    assert [(row["thinking"], row["attempt"]) for row in rows_of(taught)] == [(t.thinking, t.attempt) for t in read]
+
+
+def test_a_questions_columns_are_chosen_as_a_traces_are(taught, server):
+    turns = [("system", "Answer in French."), ("user", "What is 1 + 2?"), ("assistant", "Trois.")]
+    messages = [{"role": role, "content": text} for role, text in turns]
+    taught.write("traces.jsonl", [{"problem": "What is 1 + 2?", "messages": messages, "history": 3}])
+    server.answer = lambda body: completion(content="Trois.")
+    taught("generate", "arm=plain")
+    assert server.bodies[0]["messages"] == messages[:2]

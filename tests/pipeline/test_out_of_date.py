@@ -180,3 +180,28 @@ def test_a_key_that_cannot_change_the_model_is_no_confound(fresh):
     fresh.recipe["arms"]["pruned"]["train"] = {"logging_steps": 1, "per_device_train_batch_size": 2, "save_steps": 9}
     [comparison] = in_accuracy(fresh("run")["evaluate"])
     assert "train." not in " ".join(comparison["warnings"])
+
+
+def test_a_budget_counted_in_another_students_tokens_is_out_of_date(fresh, tiny_model):
+    fresh("curate", "curate.max_tokens=500")
+    assert stale(fresh("report", "curate.max_tokens=500")) == []
+    changed = stale(fresh("report", "curate.max_tokens=500", f"train.model={tiny_model('qwen3')}"))
+    assert changed == [(arm, "curate", "train.model has changed") for arm in ("plain", "pruned")]
+
+
+def test_a_temperature_that_is_written_out_is_held_to_the_one_that_was_used(done):
+    assert stale(done("report", "evaluate.temperature=0")) == []
+    results = done.out / "arms/plain/seed-0/eval/results.json"
+    results.write_text(results.read_text().replace('"temperature": 0.0', '"temperature": 0.6'))
+    assert stale(done("report")) == []
+    assert stale(done("report", "evaluate.temperature=0")) == [
+        ("plain", "evaluate", "evaluate.temperature has changed")
+    ]
+
+
+def test_a_log_beside_the_data_is_no_part_of_it(fresh):
+    (fresh.folder / "pile").mkdir()
+    fresh.write("pile/train.jsonl", traces())
+    fresh("curate", "data.path=pile")
+    (fresh.folder / "pile/generate.log").write_text("Done.")
+    assert stale(fresh("report", "data.path=pile")) == []

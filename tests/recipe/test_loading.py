@@ -160,3 +160,16 @@ def test_a_mistake_is_named_with_its_remedy(recipe, text, words, message):
 def test_an_arm_with_a_dot_in_its_name_can_be_changed():
     arms = load_recipe("recipes/paper/prune-4b.yaml", ["arms.s1k-1.1.seeds=7"]).arms
     assert (arms["s1k-1.1"].seeds, arms["pruned"].seeds, "s1k-1" in arms) == ([7], [0, 1, 2], False)
+
+
+@pytest.mark.parametrize(("words", "arm"), [([], "no"), (["train=null"], "2024")])
+def test_the_untrained_model_is_the_very_checkpoint_that_would_be_trained(recipe, words, arm):
+    pinned = RECIPE.replace("model: student,", "model: student, model_init_kwargs: {revision: step-9},")
+    evaluate = load_recipe(recipe(pinned), words).arms[arm].evaluate
+    assert (evaluate.model, evaluate.revision) == ("student", "step-9")
+
+
+def test_the_untrained_model_needs_consent_to_run_code_too(recipe):
+    trusting = RECIPE.replace("model: student,", "model: student, model_init_kwargs: {trust_remote_code: true},")
+    with pytest.raises(CasekitError, match="--allow-code"):
+        load_recipe(recipe(trusting), ["train=null"])

@@ -5,12 +5,17 @@ from collections import Counter
 
 import pytest
 
+from casekit.data.scored import content_key
+from casekit.data.settings import DataSettings
+from casekit.judge.labels import read_labels
 from casekit.report.review import review_queue
 from casekit.report.rows import RowView, StepView
 from casekit.runs.files import read_table
 from tests.cli.commanding import commands
 from tests.report.runs import Run, sums
 from tests.report.test_browser import show
+from tests.support.conversations import blundering
+from tests.support.scripted import scripted_judge
 
 pytestmark = pytest.mark.slow
 
@@ -137,3 +142,13 @@ def test_a_verdict_that_the_reviewer_picks_is_not_drawn_at_random(page, report, 
     page.locator(".step").nth(query["step"]).click()
     page.locator(".verdict", has_text=query["aspect"]).get_by_text("Disagree").click()
     assert [row["drawn_at_random"] for row in download(page, tmp_path / "labels.jsonl")] == [[]]
+
+
+def test_a_mark_on_a_conversation_is_of_what_the_judge_read(visit, tmp_path):
+    run = Run(tmp_path).curate("masked", [{"id": "agent", **blundering()}], strategy="mask")
+    page = visit(run.report())
+    page.locator(".row", has_text="agent").press("Enter")
+    press(page, "ja")
+    download(page, tmp_path / "labels.jsonl")
+    [labelled] = read_labels(DataSettings(path=str(tmp_path / "labels.jsonl")), ())
+    assert content_key(labelled.question, labelled.steps) in scripted_judge(run.out / "scores").store.pool_keys()

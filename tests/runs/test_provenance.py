@@ -5,3 +5,8 @@ def test_only_paths_are_shortened(tmp_path):
     texts = {"delimiters": ["<plan>", "</plan>"], "system_prompt": "/no_think", "eos_token": "</s>"}
     given = {"path": str(tmp_path / "rows.jsonl"), "benchmarks": [f"mine={tmp_path}/b.csv"], "base_url": "http://x/v1"}
     assert redact_paths(given | texts) == {"path": "rows.jsonl", "benchmarks": ["mine=b.csv"], **texts}
+
+
+def test_a_relative_path_is_known_from_another_folder():
+    given = ["clients/acme/rows.jsonl", "clients/acme/j.py:score", "clients/acme/model", "Qwen/Qwen3-8B"]
+    assert redact_paths(given) == ["rows.jsonl", "j.py:score", "model", "Qwen/Qwen3-8B"]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from casekit.benchmarks.labelled import is_gated, is_labelled
 from casekit.benchmarks.questions import Question, QuestionReader, check_golds
 from casekit.data.columns import ColumnMapping
+from casekit.data.labelled import is_gated, is_labelled
 from casekit.data.rows import Rows, load_rows
 from casekit.data.settings import SourceSettings
 from casekit.errors import CasekitError

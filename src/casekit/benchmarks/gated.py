@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from casekit.benchmarks.catalog import load_benchmarks, name_files
-from casekit.benchmarks.labelled import RESPONSE_COLUMNS, is_gated, is_labelled
 from casekit.benchmarks.overlap import Copies
 from casekit.benchmarks.questions import Question
+from casekit.data.labelled import RESPONSE_COLUMNS, is_gated, is_labelled
 from casekit.data.values import decoded_rows
 from casekit.errors import CasekitError
 from casekit.runs.files import read_batches, read_rows

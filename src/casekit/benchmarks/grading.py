@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -12,11 +13,13 @@ from casekit.benchmarks.answers import find_value, find_words, marked_value
 from casekit.benchmarks.asides import own_turn, without_asides
 from casekit.benchmarks.choices import find_choice, letters_for
 from casekit.benchmarks.equivalence import is_words, same_answer
-from casekit.benchmarks.marks import boxes
+from casekit.benchmarks.marks import boxes, sentences
+from casekit.benchmarks.options import gold_letter
 from casekit.benchmarks.time_limit import verify_in_time
 from casekit.data.conversation import split_echo
-from casekit.data.delimiters import split_response
-from casekit.data.endings import with_forced_answer
+from casekit.data.delimiters import without_answer_tags
+from casekit.data.endings import is_unfinished, split_reply
+from casekit.data.trace import FinishReason
 from casekit.errors import CasekitError
 from casekit.notes import note
 
@@ -51,9 +54,12 @@ def grade(response: str | None, gold: Gold, *, choices: Sequence[str] | None = N
     out of tokens, so that only an answer marked as such counts, and not the last number of an unfinished sum.
     """
     _, reply = split_echo(response or "", question="") or ("", response or "")
-    parts = with_forced_answer(split_response(reply), "length" if cut_off else None)
-    answer, stopped = gold_answer(gold), parts.finished and not cut_off
-    return grade_parts(parts.thinking, parts.attempt, answer, choices, not stopped, stopped)
+    finish: FinishReason | None = "length" if cut_off else None
+    parts, answer = split_reply(reply, finish), gold_answer(gold)
+    with suppress(CasekitError):
+        answer = gold_letter(answer, choices) if choices else answer
+    unfinished = is_unfinished(parts.thinking, parts.attempt, finish)
+    return grade_parts(parts.thinking, parts.attempt, answer, choices, unfinished, parts.finished and not cut_off)
 
 
 def grade_parts(
@@ -79,6 +85,9 @@ def gold_answer(gold: Gold | None) -> str:
 
 def grade_attempt(attempt: str, gold: str, choices: Sequence[str] | None, cut_off: bool) -> Grade:
     """Grade a response whose thinking is already set aside."""
+    if (inside := without_answer_tags(attempt.strip())) != attempt.strip():
+        # Around a phrase such tags mark the answer, and around sentences the whole write-up.
+        attempt = inside if len(sentences(inside)) > 1 or inside.endswith((".", "。")) else f"<answer>{inside}</answer>"
     if cut_off and not boxes(attempt):
         # The last line may have lost its end: "The answer is 12" of 125.
         attempt = attempt.rpartition("\n")[0]

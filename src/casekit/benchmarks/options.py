@@ -3,17 +3,19 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 from string import ascii_uppercase
 from typing import Any, Self
 
 from casekit.benchmarks.choices import letters_for
 from casekit.data.cells import parse_list
-from casekit.data.columns import ColumnMapping, same_name
+from casekit.data.columns import same_name
 from casekit.data.delimiters import without_end_tokens
 from casekit.data.fields import as_label, value_at
 from casekit.errors import CasekitError
 
+_LM_EVAL_PROMPT = "arguments.gen_args_0.arg_0"
 _LETTER = re.compile(r"\(?[a-jA-J]\)?")
 _OPTION_LINE = re.compile(r"^ *\(?([A-J])[.):] *(\S.*)", re.MULTILINE)
 
@@ -25,11 +27,14 @@ class OptionColumns:
     """`A`, `B`, ... or `option_a`, `option_b`, ... or `choice1`, `choice2`, ..., as spreadsheets have them."""
 
     @classmethod
-    def of(cls, mapping: ColumnMapping, taken: Collection[str] = ()) -> Self:
+    def of(cls, row: Mapping[str, Any], taken: Collection[str] = ()) -> Self:
         # lm-eval keeps the benchmark's own row under `doc`.
-        docs = [doc for doc in mapping.values("doc")[:1] if isinstance(doc, Mapping) and "doc_id" in mapping.names]
-        names = [name for name in (*mapping.names, *(f"doc.{key}" for doc in docs for key in doc)) if name not in taken]
+        doc = row["doc"] if isinstance(row.get("doc"), Mapping) and "doc_id" in row else ()
+        return cls._among(tuple(name for name in (*row, *(f"doc.{key}" for key in doc)) if name not in taken))
 
+    @classmethod
+    @lru_cache(maxsize=64)
+    def _among(cls, names: tuple[str, ...]) -> Self:
         def called(*known: str) -> str:
             return next((name for each in known for name in names if same_name(name.removeprefix("doc."), each)), "")
 
@@ -45,6 +50,9 @@ class OptionColumns:
         return (self.listed,) if self.listed else self.separate
 
     def read(self, row: Mapping[str, Any], gold: str) -> tuple[str, ...] | None:
+        return self._in_columns(row, gold) or options_in(str(value_at(row, _LM_EVAL_PROMPT)), gold)
+
+    def _in_columns(self, row: Mapping[str, Any], gold: str) -> tuple[str, ...] | None:
         if self.listed:
             return _texts(value) if (value := parse_list(value_at(row, self.listed))) else None
         cells = [value_at(row, name) for name in self.separate]

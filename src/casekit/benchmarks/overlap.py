@@ -32,6 +32,7 @@ _WORD = re.compile(
     re.DOTALL | re.IGNORECASE,
 )
 _SENTENCE_GAP = re.compile(r"\n\s*\n|(?<=[.?:])\s+|(?<=[.?]\$)\s+|(?<=\.\\\])")
+_OPERATOR = re.compile(r"((?<!\*)\*(?!\*)|[×·]|\\times|\\cdot\b)|[/÷]|\\div|\\[dt]?frac")
 _SHORT_SENTENCE = 200
 
 Words = tuple[str, ...]
@@ -83,7 +84,7 @@ class Copies:
         stock = {gram for gram, count in phrases.items() if count >= _STOCK_QUESTIONS}
         self._known = []
         self._holders: dict[Words, list[int]] = defaultdict(list)
-        self._very_short: dict[Words, Question] = {}
+        self._very_short: dict[tuple[Words, str], Question] = {}
         for number, (question, words) in enumerate(zip(questions, worded, strict=True)):
             places = frozenset(range(len(words)))
             own = places - _covered(words, stock, _STOCK_WORDS) or places
@@ -92,10 +93,13 @@ class Copies:
                 if not own.isdisjoint(range(place, place + _RUN)):
                     self._holders[gram].append(number)
             if 0 < len(bare := _words(stem(question))) < _VERY_SHORT:
-                self._very_short[bare] = question
+                self._very_short[bare, _operators(stem(question))] = question
 
     def find(self, text: str) -> Match | None:
-        """Return the best match. The index passes over only questions that could not match."""
+        return max(self.find_all(text), key=lambda match: match.fraction, default=None)
+
+    def find_all(self, text: str) -> list[Match]:
+        """The index passes over only questions that could not match."""
         words = _words(text)
         grams = set(_grams(words, _RUN))
         shared = Counter(chain.from_iterable(self._holders[gram] for gram in grams if gram in self._holders))
@@ -105,26 +109,29 @@ class Copies:
             minimum = _MOST * len(known.own)
             if count * _RUN >= minimum and len(known.own & _covered(known.words, grams, _RUN)) >= minimum:
                 likely.append(number)
-        return _best(text, words, [self._known[number] for number in sorted(likely)]) or self._as_a_sentence(text)
+        return _matches(text, words, [self._known[number] for number in sorted(likely)]) or self._as_a_sentence(text)
 
-    def find_plainly(self, text: str) -> Match | None:
-        """Find the best match without the index. This is the reference for `find`."""
-        return _best(text, _words(text), self._known) or self._as_a_sentence(text)
+    def find_plainly(self, text: str) -> list[Match]:
+        """Do as `find_all` does without the index, as its reference."""
+        return _matches(text, _words(text), self._known) or self._as_a_sentence(text)
 
-    def _as_a_sentence(self, text: str) -> Match | None:
+    def _as_a_sentence(self, text: str) -> list[Match]:
         """Match a very short question: as all of the text or, with a number and no options, as a sentence of it."""
-        if question := self._very_short.get(_words(text)):
-            return Match(question, text, 1.0)
-        for sentence in _SENTENCE_GAP.split(text) if self._very_short else ():
-            words = _words(sentence) if len(sentence) < _SHORT_SENTENCE else ()
-            if (question := self._very_short.get(words)) and not question.choices and any(map(str.isdigit, words)):
-                return Match(question, sentence, 1.0)
-        return None
+        for passage in (text, *_SENTENCE_GAP.split(text)) if self._very_short else ():
+            if len(passage) < _SHORT_SENTENCE or passage is text:
+                question = self._very_short.get((words := _words(passage), _operators(passage)))
+                if question and (passage is text or (not question.choices and any(map(str.isdigit, words)))):
+                    return [Match(question, passage, 1.0)]
+        return []
 
 
-def _best(text: str, words: Words, known: Iterable[_Known]) -> Match | None:
-    matches = (match for each in known if (match := _compare(text, words, each)))
-    return max(matches, key=lambda match: match.fraction, default=None)
+def _operators(text: str) -> str:
+    """Return the signs that are no words, as they may be typeset in many ways, but tell short sums apart."""
+    return "".join("*" if product else "/" for product in _OPERATOR.findall(text))
+
+
+def _matches(text: str, words: Words, known: Iterable[_Known]) -> list[Match]:
+    return [match for each in known if (match := _compare(text, words, each))]
 
 
 def _compare(text: str, words: Words, known: _Known) -> Match | None:
@@ -144,6 +151,7 @@ def _compare(text: str, words: Words, known: _Known) -> Match | None:
         # A few words are soon shared by chance, so they must be the whole question or much of the row's.
         is_whole = runs[0].size == len(known.words) >= _VERY_SHORT
         is_copy = is_whole or (fraction >= _NEARLY_ALL and has_numbers and 2 * len(found) >= len(words))
+        is_copy &= len(known.words) >= _VERY_SHORT or _operators(stem(known.question)) in _operators(text)
     if not is_copy:
         return None
     return Match(known.question, _passage(text, runs[0].b, runs[-1].b + runs[-1].size), len(found) / len(known.words))

@@ -66,7 +66,7 @@ class QuestionReader:
         self._gold = mapping.require("gold", _GOLD_COLUMNS)[0]
         # SVAMP has the story in one column and what it asks in another.
         self._body = next((name for name in mapping.called(["body"]) if not self._question.startswith(name)), None)
-        self._options = OptionColumns.of(mapping)
+        self._options = OptionColumns.of(mapping.sample[0])
         self._gpqa = mapping.called(_GPQA_CHOICES)
         self.is_gpqa = len(self._gpqa) == len(_GPQA_CHOICES)
 

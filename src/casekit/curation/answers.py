@@ -1,21 +1,23 @@
 """Checking a response's final answer, where the gold may be an answer, a solution, a proof or missing."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeVar
 
 from casekit.benchmarks import grading
 from casekit.benchmarks.equivalence import shows_difference
 from casekit.benchmarks.marks import boxes
-from casekit.benchmarks.options import options_in
-from casekit.benchmarks.questions import read_gold
+from casekit.benchmarks.options import OptionColumns
+from casekit.benchmarks.questions import Question, read_gold
 from casekit.curation.models import AuxiliaryModel
 from casekit.data.endings import cut_off
 from casekit.data.trace import Trace
-from casekit.engines.base import Failure, write_up
+from casekit.engines.base import Failure
 from casekit.engines.cached import Reply
 from casekit.errors import CasekitError
+from casekit.judge.scorers.reasoning import read_verdict
 
 Tag = TypeVar("Tag")
 
@@ -30,7 +32,6 @@ _CONDITION = re.compile(
 )
 _EARLIER_VALUE = re.compile(r"(?:[\d$)]|\\\]),? (?:and|or) (?:\$|\\[(\[])? ?\Z")
 _MAX_WORDS, _MAX_CHARACTERS = 3, 200
-_VERDICT = re.compile(r"verdict\W{1,6}(right|wrong)\b(?! or\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,12 @@ class Answered:
     attempt: str
     gold: str | None
     is_cut_off: bool = False
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """Of its row, which may hold the options."""
 
     @classmethod
     def of(cls, trace: Trace) -> Self:
-        return cls(trace.flat.question, trace.attempt, trace.gold, bool(cut_off(trace)))
+        return cls(trace.flat.question, trace.attempt, trace.gold, bool(cut_off(trace)), trace.columns)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +104,11 @@ def check_by_rule(case: Answered) -> Check:
         return Check("ungradable", "ungradable: there is no gold answer")
     if (gold := short_gold(case.question, case.gold)) is None:
         return Check("ungradable", "ungradable: the gold is a proof, or not one plain answer")
-    grade = grading.grade_attempt(case.attempt, gold, options_in(case.question, gold), case.is_cut_off)
+    choices = None
+    with suppress(CasekitError):
+        asked = Question.of(case.question, gold, OptionColumns.of(case.columns).read(case.columns, gold))
+        gold, choices = asked.gold, asked.choices
+    grade = grading.grade_attempt(case.attempt, gold, choices, case.is_cut_off)
     if grade.outcome == "right":
         return Check("right")
     if grade.outcome == "wrong" and (_is_qualified(case.gold) or not _differs(grade.answer or "", gold)):
@@ -126,11 +133,9 @@ def _is_qualified(gold: str) -> bool:
 def _by_grader(reply: Reply | None) -> Check:
     if reply is None:
         return Check("unasked")
-    if isinstance(text := write_up(reply), Failure):
-        return Check("ungradable", "ungradable: the grader failed", text.reason)
-    if not (verdicts := _VERDICT.findall(text)):
-        return Check("ungradable", "ungradable: the grader gave no verdict")
-    return Check("right") if verdicts[-1].lower() == "right" else Check("wrong", "the grader finds its answer wrong")
+    if isinstance(verdict := read_verdict(reply), Failure):
+        return Check("ungradable", "ungradable: the grader gave no verdict", verdict.reason)
+    return Check("right") if verdict else Check("wrong", "the grader finds its answer wrong")
 
 
 def _comparison(case: Answered) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from casekit.benchmarks.labelled import is_labelled
 from casekit.curation.decision import Drop
+from casekit.data.labelled import is_labelled
 from casekit.data.scored import ScoredTrace, TraceRef
 from casekit.data.trace import as_json
 from casekit.judge.pool import Pool

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from casekit.benchmarks.labelled import is_labelled
 from casekit.benchmarks.overlap import BenchmarkFinder
 from casekit.curation.answers import Answered, check_by_rule
 from casekit.curation.filters.defects import DEFECTS, DefectFinder, Findings, excerpt
+from casekit.data.labelled import is_labelled
 from casekit.data.mixture import ORIGIN
 from casekit.data.reading import TraceSource
 from casekit.data.trace import BadRow, Trace, as_json, rough_tokens

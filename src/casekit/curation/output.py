@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -34,6 +35,7 @@ MESSAGES = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
 # As structs, each call would gain every other call's arguments as nulls, and 1 beside 1.5 would become 1.0.
 _JSON_LIST = pa.list_(pa.json_())
 _SPANS = pa.list_(pa.list_(pa.int64()))
+_SCORES = pa.list_(pa.float64())
 _MASKS = {"masked_thinking": _SPANS, "masked_attempt": _SPANS}
 _FOR_TRL = ("prompt", "completion")
 # TRL, LLaMA-Factory or Axolotl would train on a column of one of these names instead of the curated text, let it
@@ -48,6 +50,8 @@ _READ_BY_TRAINERS = {
 
 def _source_masks(others: pa.Schema) -> list[str]:
     """Return the columns in which a source that is itself a masked set holds its masks."""
+    if flat := [field.name for field in others if field.name in _MASKS and pa.types.is_string(field.type)]:
+        raise CasekitError(f"{flat[0]!r} is text, so its masks would be lost. Save the set as JSON Lines or Parquet.")
     # Polars writes large lists, and other tools smaller integers.
     items = {field.name: getattr(getattr(field.type, "value_type", None), "value_type", None) for field in others}
     return [name for name in _MASKS if (item := items.get(name)) and pa.types.is_integer(item)]
@@ -71,7 +75,7 @@ class DatasetRows:
             **dict.fromkeys(["id", "question", "thinking", "attempt", "gold", "system"], pa.string()),
             **({} if is_pairs else {"messages": MESSAGES}),
             **({"step_lengths": pa.list_(pa.int32())} if self.has_steps else {}),
-            **dict.fromkeys(aspects, pa.list_(pa.float64())),
+            **dict.fromkeys(aspects, _SCORES),
             **(_MASKS if self.masking else {}),
             **columns,
         }
@@ -86,7 +90,8 @@ class DatasetRows:
         taken = {*own, *_MASKS, "messages", *_READ_BY_TRAINERS}
         if self.has_steps and "step_lengths" in others.names:
             # An earlier curation's scores go with its steps, which are renamed.
-            taken |= {field.name for field in others if field.type == pa.list_(pa.float64())}
+            later = list(others)[others.names.index("step_lengths") + 1 :]
+            taken |= {field.name for field in takewhile(lambda each: each.type == _SCORES, later)}
         self._names = {}
         for field in carried:
             name = field.name

@@ -50,6 +50,11 @@ class CurateSettings(ExportSettings, FilterSettings, LengthSettings, _StrategyKe
         return STRATEGIES[self.strategy].of(self) if self.strategy in STRATEGIES else None
 
     @property
+    def has_budget(self) -> bool:
+        """Whether it counts the student's tokens."""
+        return bool(self.max_tokens or ((strategy := self.built_in) and strategy.counts_tokens))
+
+    @property
     def may_shorten_or_drop(self) -> bool:
         """Whether a row that is too long to train on may be gone, or shorter, in the dataset."""
         strategy, filters = self.built_in, {*FilterSettings.model_fields, "filters", "max_tokens"}

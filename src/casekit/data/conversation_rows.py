@@ -1,7 +1,6 @@
 """Finding the conversation among a row's columns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from casekit.data.cells import parse_list
@@ -73,7 +72,8 @@ def build_conversation(
     last, finish = turns[-1], finish_of(row, columns)
     if last.role == "assistant" and not (last.calls or any(map(last.message.get, THINKING_KEYS))):
         reply = split_reply(last.message["content"] or "", finish, opened, formats)
-        turns[-1] = replace(last, text=reply.attempt, thinking=reply.thinking)
+        if reply.thinking != last.thinking:
+            turns[-1:] = read_turns([last.message | {"content": reply.attempt, "reasoning_content": reply.thinking}])
     question = next((turn.text for turn in turns if turn.role == "user"), "")
     if not question.strip():
         raise CasekitError("the conversation has no question. Give it a user's turn, or remove the row.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from casekit.data.cells import bare_name
 from casekit.data.delimiters import Response, split_verbatim
-from casekit.data.formats import TextFormat
+from casekit.data.formats import THINKING_FORMATS, TextFormat
 from casekit.data.trace import FinishReason, Trace
 
 # Names and values are compared in lower case and without underscores, so `stopReason` is `stop_reason`.
@@ -64,8 +64,20 @@ def cut_off(trace: Trace) -> str | None:
     return "it was cut off by a content filter or an error" if trace.finish_reason else None
 
 
-def split_reply(text: str, finish: FinishReason | None, opened: bool, formats: Sequence[TextFormat]) -> Response:
-    """Split the reply that ends a row."""
+def is_unfinished(thinking: str, attempt: str, finish: FinishReason | None) -> bool:
+    """Whether a response to be graded was stopped, or has no write-up after its thinking."""
+    return finish in ("length", "error") or bool(thinking.strip() and not attempt.strip())
+
+
+def is_opened(opened: bool, guessed: bool, finish: FinishReason | None) -> bool:
+    """If it is only `guessed` that the prompt opened the thinking, an untagged reply that ended well is a write-up."""
+    return opened and not (guessed and finish == "stop")
+
+
+def split_reply(
+    text: str, finish: FinishReason | None, opened: bool = False, formats: Sequence[TextFormat] = THINKING_FORMATS
+) -> Response:
+    """Split the reply that ends a row, or that a model has just written."""
     return with_forced_answer(split_verbatim(text, opened=opened, formats=formats), finish)
 
 

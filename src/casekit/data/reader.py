@@ -11,6 +11,7 @@ from casekit.data.cells import parse_list
 from casekit.data.columns import SAMPLE_ROWS, ColumnMapping, plain_name
 from casekit.data.conversation import is_conversation, looks_templated, roles_of
 from casekit.data.delimiters import Response, split_response, unknown_markup
+from casekit.data.endings import is_opened
 from casekit.data.fields import Columns, build_trace, finish_of, is_content_parts, response_of, value_at
 from casekit.data.formats import known_formats
 from casekit.data.rows import Row
@@ -76,8 +77,7 @@ class TraceReader:
         return [row | blank | {name: items[at] for name, items in lists.items()} for at in range(len(responses))]
 
     def trace(self, name: str, sample: Row, others: dict[str, Any], *, opened: bool, guessed: bool = True) -> Trace:
-        """Read one sample. If `opened` is only `guessed`, an untagged response that ended normally is a write-up."""
-        opened = opened and not (guessed and finish_of(sample, self.columns) == "stop")
+        opened = opened and is_opened(opened, guessed, finish_of(sample, self.columns))
         trace = build_trace(name, sample, self.columns, others, opened=opened, formats=self.formats)
         return replace(trace, thinking_only=True) if self._thinking_only and not trace.attempt else trace
 

@@ -6,15 +6,17 @@ the first row or file lacks, and leave a copy on disk.
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import xxhash
 from pydantic_core import from_json
 
+from casekit.data.labelled import is_gated
 from casekit.data.memory import MemoryShard
 from casekit.data.settings import SourceSettings
 from casekit.data.shards import FileShard, open_shard
@@ -31,13 +33,16 @@ Shard = FileShard | MemoryShard
 class Rows:
     """A table that stays on disk. Every row has every column, with None where the source has no value or NaN."""
 
-    def __init__(self, shards: Sequence[Shard]) -> None:
-        self._shards = shards
+    def __init__(self, shards: Sequence[Shard], gated: Collection[str] = ()) -> None:
+        """The rows of the shards that are named in `gated` get that column."""
+        self._shards, self._gated = shards, gated
         self._starts = [0, *accumulate(shard.length for shard in shards)]
         self.layouts: set[frozenset[str]] = set()
         """Each set of columns that some row has in its file."""
         self.schema = self._inferred_schema() if shards[0].is_text else self._stated_schema()
         """A column of mixed types is `string` here, though rows keep each value as the file has it."""
+        if gated and "gated" not in self.schema.names:
+            self.schema = self.schema.append(pa.field("gated", pa.bool_()))
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -67,9 +72,10 @@ class Rows:
             encoded = {field.name: field.type for field in shard.schema if needs_decoding(field.type)}
             for stored in shard.read(index - start for index in run):
                 if shard.is_text:
-                    yield _from_record(stored, shard.name)
+                    row = _from_record(stored, shard.name)
                 else:
-                    yield _without_nan(stored | {name: decode_json(stored[name], encoded[name]) for name in encoded})
+                    row = _without_nan(stored | {name: decode_json(stored[name], encoded[name]) for name in encoded})
+                yield row | {"gated": True} if shard.name in self._gated and isinstance(row, dict) else row
 
     def _shard_of(self, index: int) -> int:
         if not 0 <= index < len(self):
@@ -104,7 +110,9 @@ def load_rows(source: SourceSettings) -> Rows:
         raise CasekitError(f"{source.path} has no rows. Check that it is the right file and was saved whole.")
     if other := next((shard for shard in found if shard.is_text != found[0].is_text), None):
         raise CasekitError(f"{found[0].name} and {other.name} are of different formats. Give files of one format.")
-    return Rows(found)
+    # In a folder or a glob, only a file's own name may tell that its rows are gated.
+    named = [shard.name for shard in found if is_gated(Path(shard.name).name)]
+    return Rows(found, () if is_gated(Path(str(source.path)).name) else set(named))
 
 
 def _open_shards(source: SourceSettings) -> Iterator[Shard]:

@@ -60,8 +60,11 @@ class _Choice:
             self.columns[field] = name
 
 
-def trace_columns(mapping: ColumnMapping, *, numeric_responses: bool = False) -> Columns:
-    """Return each field's column. `numeric_responses` lets a column of bare numbers be the response."""
+def trace_columns(mapping: ColumnMapping, *, numeric_responses: bool = False, answered: bool = True) -> Columns:
+    """Return each field's column. `numeric_responses` lets a column of bare numbers be the response.
+
+    Unless the rows are `answered`, they need no response, and a reference solution is not taken for one.
+    """
     given = mapping.given
     columns: Columns = {field: name for field, name in given.items() if name is not None}
     if not given.keys() - {"label"} and _is_curated(mapping):
@@ -71,19 +74,20 @@ def trace_columns(mapping: ColumnMapping, *, numeric_responses: bool = False) ->
         return columns | {field: field for field in (*_CURATED, *_TURNS * has_turns) if field in mapping.names}
     choice = _Choice(mapping, columns)
     _take_known_names(choice, numeric_responses)
-    _take_other_responses(choice, numeric_responses)
+    if answered:
+        _take_other_responses(choice, numeric_responses)
     choice.take("gold", KNOWN_NAMES["gold"])
     earlier = _earlier_turns(mapping, _response_column(mapping, columns))
     choice.take("history", [*KNOWN_NAMES["history"], *earlier], _not_only_numbers)
     if not columns.keys() & {"question", "messages"}:
         raise mapping.missing("question")
-    if given.keys().isdisjoint(_RESPONSE_FIELDS):
+    if answered and given.keys().isdisjoint(_RESPONSE_FIELDS):
         is_bare_answer = plain_name(columns.get("gold", "")) in ("answer", "final_answer")
         if "thinking" in columns and is_bare_answer and not _response_column(mapping, columns):
             # Thinking and a bare answer: that answer is all the write-up there is.
             columns["response"] = columns["gold"]
         _refuse_rivals(mapping, columns)
-    if "thinking" not in columns and not _response_column(mapping, columns):
+    if answered and "thinking" not in columns and not _response_column(mapping, columns):
         raise mapping.missing("response")
     mapping.refuse_two_names(columns)
     return columns
@@ -140,7 +144,11 @@ def other_columns(names: Sequence[str], columns: Columns) -> list[str]:
 
 
 def lacks_write_up(mapping: ColumnMapping, columns: Columns) -> bool:
-    return not _response_column(mapping, columns) and not _has_tags(mapping.values(columns["thinking"]))
+    if _response_column(mapping, columns):
+        return False
+    return not any(
+        each.format and each.attempt for each in map(split_response, _texts(mapping.values(columns["thinking"])))
+    )
 
 
 def refuse_unread_thinking(mapping: ColumnMapping, columns: Columns) -> None:

@@ -11,10 +11,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from casekit.data.delimiters import split_response
+from casekit.data.endings import is_unfinished, split_reply
 from casekit.data.templates import end_of_turn
 from casekit.data.tokens import ChatTokenizer, Message
-from casekit.data.trace import rough_tokens
+from casekit.data.trace import FinishReason, rough_tokens
 from casekit.engines.settings import EngineSettings
 from casekit.engines.tree import Labels, Span, by_span, separate_prompts
 from casekit.errors import CasekitError
@@ -39,7 +39,7 @@ LogOdds = list[list[float | Failure]]
 # SmolLM2-135M, the weakest judge that we measured, gave the two labels at least thirty times as much.
 MIN_LABEL_MASS = 1e-5
 NOT_FINITE = Failure("the model's output is not finite; try dtype=float32")
-CUT_OFF = Failure("the reply was cut off; raise the model's max_tokens")
+CUT_OFF = Failure("the reply was cut off, or is all thinking; raise the model's max_tokens")
 NO_LABEL = Failure(
     "the judge gives Yes and No almost no probability; use an instruction-tuned model, and for one that always "
     "thinks first, set judge.method=reasoning"
@@ -109,13 +109,17 @@ class Generation:
     confidence: float | None = None
     """What a cache returns in place of the probabilities: see `token_confidence`."""
 
+    @property
+    def finish_reason(self) -> FinishReason:
+        return "length" if self.finish == "length" else "stop"
+
 
 def write_up(reply: Generation | Failure) -> str | Failure:
     """Return what follows the thinking, if the reply is whole. A cut-off thinking may have no tag at all."""
     if isinstance(reply, Failure):
         return reply
-    response = split_response(reply.text)
-    return response.attempt if response.finished and reply.finish != "length" else CUT_OFF
+    response = split_reply(reply.text, reply.finish_reason)
+    return CUT_OFF if is_unfinished(response.thinking, response.attempt, reply.finish_reason) else response.attempt
 
 
 def prompt_too_long(tokens: int, context: int) -> Failure:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_serializer
 
 from casekit.data.delimiters import prompt_opened_thinking, split_response
-from casekit.data.endings import with_forced_answer
+from casekit.data.endings import is_opened, is_unfinished, split_reply
 from casekit.data.formats import TextFormat, known_formats, opened_format
 from casekit.data.settings import Delimiters
 from casekit.data.templates import own_format
@@ -61,7 +61,7 @@ class Answer:
     thinking: str
     attempt: str
     is_finished: bool
-    """False if it reached the token limit, or never closed its thinking."""
+    """False if it reached the token limit, or has no write-up after its thinking."""
 
 
 class Responder:
@@ -110,11 +110,14 @@ class Responder:
     def answers(self, replies: Sequence[Generation]) -> list[Answer]:
         """Divide the replies. Only they can tell whether a server's template opened their thinking."""
         unopened = (split_response(reply.text, formats=self.formats) for reply in replies)
-        opened, found = self.opens_thinking if self.engine.takes_tokens else prompt_opened_thinking(unopened), []
+        is_known, found = self.engine.takes_tokens, []
+        opened = self.opens_thinking if is_known else prompt_opened_thinking(unopened)
         for reply in replies:
-            response = split_response(reply.text, opened=opened, formats=self.formats)
-            response = with_forced_answer(response, "length" if reply.finish == "length" else "stop")
-            found.append(Answer(response.thinking, response.attempt, response.finished and reply.finish != "length"))
+            finish = reply.finish_reason
+            parts = split_reply(reply.text, finish, is_opened(opened, not is_known, finish), self.formats)
+            found.append(
+                Answer(parts.thinking, parts.attempt, not is_unfinished(parts.thinking, parts.attempt, finish))
+            )
         return found
 
 

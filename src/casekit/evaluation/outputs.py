@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from casekit.benchmarks.catalog import Benchmark, name_files
-from casekit.benchmarks.labelled import is_gated, is_labelled
-from casekit.benchmarks.options import OptionColumns, options_in
+from casekit.benchmarks.options import OptionColumns
 from casekit.benchmarks.questions import Question, check_golds, read_gold
 from casekit.data.cells import parse_list
 from casekit.data.columns import ColumnMapping
-from casekit.data.delimiters import prompt_opened_thinking, without_answer_tags
-from casekit.data.endings import cut_off
-from casekit.data.fields import value_at
+from casekit.data.delimiters import prompt_opened_thinking
+from casekit.data.endings import is_unfinished
+from casekit.data.labelled import is_gated, is_labelled
 from casekit.data.reader import TraceReader
 from casekit.data.rows import Row, load_rows
 from casekit.data.settings import SourceSettings
@@ -27,8 +26,6 @@ from casekit.evaluation.settings import EvaluateSettings
 from casekit.runs.executors import Executor
 from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
-
-_LM_EVAL_PROMPT = "arguments.gen_args_0.arg_0"
 
 
 class FileResponses:
@@ -94,9 +91,8 @@ class _Response:
 
     def sample(self, benchmark: str, number: int) -> Sample:
         trace = self.trace
-        attempt = without_answer_tags(trace.attempt) if trace.thinking else trace.attempt
-        is_unfinished = bool(cut_off(trace) or (trace.thinking.strip() and not trace.attempt.strip()))
-        sample = Sample.of(benchmark, 0, self.question, number, trace.thinking, attempt, is_unfinished)
+        unfinished = is_unfinished(trace.thinking, trace.attempt, trace.finish_reason)
+        sample = Sample.of(benchmark, 0, self.question, number, trace.thinking, trace.attempt, unfinished)
         at_token_limit = {"length": True, "stop": False}.get(trace.finish_reason or "")
         return replace(sample, at_token_limit=at_token_limit, tokens=self.tokens, confidence=self.confidence)
 
@@ -118,7 +114,7 @@ class _Reader(TraceReader):
         if self.columns["gold"] == self.columns.get("response"):
             raise mapping.missing("response")
         self.needs_probabilities = settings.needs_probabilities
-        self.options = OptionColumns.of(mapping, taken=self.columns.values())
+        self.options = OptionColumns.of(mapping.sample[0], taken=self.columns.values())
         self.logprobs = next(iter(mapping.called(["token_logprobs"])), None)
         self.opened = prompt_opened_thinking(self.responses(mapping.rows))
         if may_be_reference(mapping, self.columns):
@@ -148,7 +144,7 @@ class _Reader(TraceReader):
     def _response(self, index: int, row: Row, doc: str) -> _Response:
         trace = self.trace("", row, {}, opened=self.opened)
         gold = read_gold(row[self.columns["gold"]])
-        choices = self.options.read(row, gold) or options_in(str(value_at(row, _LM_EVAL_PROMPT)), gold)
+        choices = self.options.read(row, gold)
         question = Question.of(trace.question.strip(), gold, choices)
         logprobs = parse_list(row[self.logprobs]) if self.logprobs else None
         if (probabilities := _probabilities(logprobs, self.needs_probabilities)) is None:

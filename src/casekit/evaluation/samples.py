@@ -29,7 +29,7 @@ class Sample:
     thinking: str = ""
     attempt: str = ""
     truncated: bool = False
-    """It ran out of tokens, or its thinking never ended."""
+    """It ran out of tokens, or has no write-up after its thinking."""
     at_token_limit: bool | None = None
     """Whether it ran out of tokens; None where that was not recorded."""
     loops: bool | None = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from casekit.data.columns import KNOWN_NAMES, ColumnMapping, plain_name
+from casekit.data.columns import KNOWN_NAMES, ColumnMapping
 from casekit.data.endings import finish_reason
 from casekit.data.fields import Columns, as_label, build_trace, refuse_media, value_at
 from casekit.data.mixture import sources_of
@@ -13,12 +13,12 @@ from casekit.data.reader import refuse_unknown_template
 from casekit.data.rows import load_rows
 from casekit.data.settings import DataSettings, TraceField
 from casekit.data.trace import BadRow, Trace
-from casekit.data.trace_columns import SAMPLE_LISTS, defines_tools
+from casekit.data.trace_columns import SAMPLE_LISTS, defines_tools, trace_columns
 from casekit.data.values import conform
 from casekit.errors import CasekitError
 from casekit.runs.keys import fingerprint
 
-_ASKED: tuple[TraceField, ...] = ("id", "question", "system", "gold", "history")
+_ASKED = ("id", "question", "input", "system", "gold", "history")
 _ANSWERED: tuple[TraceField, ...] = ("thinking", "attempt", "response", "steps", "messages")
 
 
@@ -64,16 +64,10 @@ class Questions:
 
 
 def _columns(mapping: ColumnMapping) -> Columns:
-    found = {field: mapping.given.get(field, next(iter(mapping.called(KNOWN_NAMES[field])), None)) for field in _ASKED}
-    columns: Columns = {field: name for field, name in found.items() if name}
-    if "question" not in columns:
-        chats = [mapping.given.get("messages"), *mapping.called(KNOWN_NAMES["messages"])]
-        if not (chat := next(filter(None, chats), None)):
-            raise mapping.missing("question")
-        columns["messages"] = chat
-    elif plain_name(columns["question"]) == "instruction" and (rest := mapping.called(["input"])):
-        columns["input"] = rest[0]
-    return columns
+    """Choose the prompt's columns as for traces. There, a question beside its response overrules the messages."""
+    found = trace_columns(mapping, answered=False)
+    is_apart = "question" in found and found.keys() & {"attempt", "response"}
+    return {field: name for field, name in found.items() if field in _ASKED or (field == "messages" and not is_apart)}
 
 
 def _refuse_tools(mapping: ColumnMapping) -> None:

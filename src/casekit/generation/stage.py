@@ -10,9 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from casekit.benchmarks.labelled import is_labelled
 from casekit.curation.decision import Keep
 from casekit.curation.output import DatasetRows
+from casekit.data.labelled import is_labelled
 from casekit.data.scored import ScoredTrace
 from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow, Message, Trace
@@ -114,7 +114,7 @@ class Teacher:
             name = f"{trace.id}-{number}" if self.settings.samples > 1 else trace.id
             columns = {
                 "sample": number,
-                "finish_reason": "length" if reply.finish == "length" else "stop",
+                "finish_reason": reply.finish_reason,
                 "tokens": reply.tokens,
                 # The source's name may be all that marks a row as gated, and the dataset has another.
                 "gated": is_labelled({**trace.columns, "id": trace.id}, keys),

@@ -16,6 +16,7 @@ from casekit.data.rows import Row, load_rows
 from casekit.data.scored import ScoredTrace
 from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow, Trace
+from casekit.data.turn_steps import InContext
 from casekit.errors import CasekitError
 from casekit.judge.aspects import ASPECTS
 
@@ -36,6 +37,7 @@ _OTHER_COLUMNS = (
     "sections_labeled_info",
     "final_correct",
     "drawn_at_random",
+    "contexts",
 )
 
 
@@ -55,6 +57,8 @@ class LabelledTrace:
     """The least passing label, where the labels are a judge's probabilities."""
     drawn_at_random: frozenset[tuple[str, int]] | None = None
     """In a file from the report: each (aspect, step) that was drawn at random. The other labels were picked."""
+    for_any_aspect: bool = False
+    """Whether each step has one label, which stands for every aspect."""
 
     def passes(self, aspect: str, step: int) -> bool | None:
         label = self.labels[aspect][step]
@@ -81,11 +85,15 @@ def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrac
     wanted = list(dict.fromkeys(["relevance", "coherence", "correctness", *aspects, *map(str, listed)]))
     columns = _columns(mapping, wanted)
     mapping.announce(columns)
-    traces = []
+    # Beside the plain form these common names mean something else, unless `label` has ProcessBench's -1.
+    has_first_errors = any(
+        str(value) in ("-1", "-1.0") for name in mapping.called(["label"]) for value in mapping.values(name)
+    )
+    traces, unrelated = [], ["rating", *["label"] * (not has_first_errors)]
     for index, row in enumerate(rows):
         filled = {name: value for name, at in reversed(columns) if (value := value_at(row, at)) not in (None, "")}
         try:
-            traces.append(_labelled(filled, wanted, rows.where(index)))
+            traces.append(_labelled(filled, wanted, rows.where(index), unrelated))
         except CasekitError as error:
             raise CasekitError(f"{rows.where(index)}: {error}") from None
     return traces
@@ -106,7 +114,9 @@ def _labelled_turns(trace: Trace | BadRow, source: str) -> LabelledTrace:
             f"{source}, row {trace.id}: `step_labels` must map the index of an assistant's message to 1, 0 or -1."
         )
     labels = [_TURN_LABELS.get(by_turn.get(str(place), "")) for place in scored.turns]
-    return LabelledTrace(scored.question, tuple(scored.steps), dict.fromkeys(ASPECTS, labels), source)
+    return LabelledTrace(
+        scored.question, tuple(scored.steps), dict.fromkeys(ASPECTS, labels), source, for_any_aspect=True
+    )
 
 
 def _columns(mapping: ColumnMapping, aspects: Sequence[str]) -> list[tuple[str, str]]:
@@ -127,7 +137,7 @@ def _columns(mapping: ColumnMapping, aspects: Sequence[str]) -> list[tuple[str, 
     return [(name, column) for name, columns in found.items() for column in columns]
 
 
-def _labelled(row: Row, aspects: Sequence[str], where: str) -> LabelledTrace:
+def _labelled(row: Row, aspects: Sequence[str], where: str, unrelated: Sequence[str]) -> LabelledTrace:
     question, steps = row.get("question"), parse_list(row.get("steps"))
     if not isinstance(question, str) or not question.strip() or not isinstance(steps, list) or not steps:
         raise CasekitError("labelled steps need a `question` and a list of `steps`. Fill them in, or remove the row.")
@@ -135,12 +145,18 @@ def _labelled(row: Row, aspects: Sequence[str], where: str) -> LabelledTrace:
     if not all(isinstance(step, str) for step in steps):
         raise CasekitError("every step must be text. Put each in quotes.")
     check_size(question, "", "".join(steps), steps)
+    if contexts := parse_list(row.get("contexts")):
+        if not (isinstance(contexts, list) and list(map(type, contexts)) == [str] * (len(steps) + 1)):
+            raise CasekitError("`contexts` must be a list of texts, one for the question and one for each step.")
+        question, *steps = map(InContext, [question, *steps], contexts)
 
     labels = {aspect: _per_step(row[aspect], len(steps), aspect) for aspect in aspects if aspect in row}
+    if labels:
+        row = {name: value for name, value in row.items() if name not in unrelated}
     first_error = next((read(row[name]) for name, read in _FIRST_ERROR.items() if name in row), None)
     source = where.rpartition(", ")[0]
     if "rating" in row:
-        labels.setdefault("relevance", _per_step(row["rating"], len(steps), "rating"))
+        labels["relevance"] = _per_step(row["rating"], len(steps), "rating")
     first_error_only = first_error is not None and "correctness" not in labels
     if first_error is not None and first_error_only:
         labels["correctness"] = _up_to_first_error(first_error, len(steps))

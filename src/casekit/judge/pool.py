@@ -9,7 +9,7 @@ from itertools import chain, islice
 from operator import attrgetter
 from pathlib import Path
 
-from casekit.benchmarks.labelled import is_labelled
+from casekit.data.labelled import is_labelled
 from casekit.data.reading import TraceSource
 from casekit.data.scored import ScoredTrace
 from casekit.data.trace import BadRow, Trace

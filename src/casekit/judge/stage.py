@@ -9,7 +9,6 @@ from typing import Any
 from casekit.data.mixture import sources_of
 from casekit.data.scored import ScoredTrace
 from casekit.data.settings import DataSettings
-from casekit.data.turn_steps import InContext
 from casekit.errors import CasekitError
 from casekit.judge.aspects import ASPECTS, Aspect
 from casekit.judge.fitted.config import FittedConfig, find_fitted, refuse_conversation
@@ -42,7 +41,7 @@ def judge_for_labels(settings: JudgeSettings, traces: Sequence[LabelledTrace]) -
         settings = settings.model_copy(update={"aspects": dict.fromkeys(ASPECTS)})
     judge = Judge.from_settings(settings)
     judge.find_aspects(ScoredTrace.from_steps(trace.question, trace.steps) for trace in traces)
-    for trace in (trace for trace in traces if isinstance(trace.question, InContext)):
+    for trace in (trace for trace in traces if trace.for_any_aspect):
         # A turn's one label stands for a function's own aspects too.
         trace.labels.update(dict.fromkeys(judge.aspects, trace.labels["correctness"]))
     labelled = {aspect for trace in traces for aspect, labels in trace.labels.items() if set(labels) - {None}}
@@ -102,6 +101,11 @@ def read_teacher(folder: Path, limit: int | None) -> tuple[list[LabelledTrace], 
         )
         for row in islice((row for row in store if not own or row.key in own), limit)
     ]
+    # The store holds a conversation without its tools and results, so its text no longer gives its key.
+    if lost := len(own - {row.key for row in store}):
+        if not traces:
+            raise CasekitError(f"{folder} has the scores of conversations, which cannot serve as labels.")
+        logger.warning("%d stored conversations are left out, as they cannot serve as labels.", lost)
     return traces, [Aspect(**aspect) for aspect in description["definitions"]]
 
 

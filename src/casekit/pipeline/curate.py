@@ -107,8 +107,7 @@ class Curate(Stage):
         pool = self.workspace.pool(self.arm)
         if "strategy" not in settings.model_fields_set and pool.source.is_conversational:
             settings = settings.model_copy(update={"strategy": "mask"})
-        has_budget = settings.max_tokens or ((strategy := settings.built_in) and strategy.counts_tokens)
-        student = student_tokens(settings, self.arm.train) if has_budget else None
+        student = student_tokens(settings, self.arm.train) if settings.has_budget else None
         return Curation(pool, settings, dry_run, student)
 
 

@@ -19,12 +19,14 @@ from casekit.recipe.model import Arm, Recipe
 from casekit.runs.current import Expectation
 from casekit.runs.folder import CURATION, Trial
 from casekit.runs.keys import fingerprint
-from casekit.runs.records import CurationRecord, Input, Inputs, StageName, StageRecord
+from casekit.runs.records import CurationRecord, EvaluationRecord, Input, Inputs, StageName, StageRecord
 from casekit.settings import Settings, file_in
 
 _NAMES_FILES = re.compile(
     r".*\.(path|model|student|tokenizer|benchmarks|outputs|labels|chat_template_path|strategy|filters)(\.\d+)?"
 )
+_DECIDE_TOKENS = ("model", "format", "chat_template_path")
+_NO_DATA = (".md", ".log", ".out", ".err")
 
 
 def inputs_of(arm: Arm, stage: StageName, judged: bool = True, hashing: bool = True) -> Inputs:
@@ -58,6 +60,10 @@ class RecipeExpectation(Expectation):
             used = dict(_flattened("", record.settings.to_dict())) if isinstance(record, CurationRecord) else {}
             new = [key for key, value in wanted.items() if used.get(key) != value]
             causes = [self._difference(key, stored.get(key), wanted) for key in dict.fromkeys([*stored, *new])]
+            if isinstance(record, EvaluationRecord) and arm.evaluate:
+                # Written out, their defaults overrule what a thinking model advises.
+                given = sorted({"temperature", "top_p"} & arm.evaluate.model_fields_set & record.settings.keys())
+                causes += [f"evaluate.{k} has changed" for k in given if record.settings[k] != getattr(arm.evaluate, k)]
         return ", and ".join(dict.fromkeys(filter(None, causes))) or None
 
     def remedy(self, trial: Trial, stage: StageName) -> str:
@@ -103,6 +109,10 @@ def _keys(arm: Arm, stage: StageName, judged: bool) -> dict[str, Any]:
         curate = arm.curate or CurateSettings()
         sections = {"data": _given(arm.data), "judge": _given(arm.judge if judged else None)}
         sections["curate"] = _given(curate, {"export", *curate.unused_keys})
+        if curate.has_budget and arm.train and curate.student in (None, arm.train.model):
+            sections["train"] = {key: value for key, value in _given(arm.train).items() if key in _DECIDE_TOKENS}
+        elif curate.max_tokens and not (curate.student or judged):
+            sections["judge"] = {key: value for key, value in _given(arm.judge).items() if key == "model"}
     elif stage == "train":
         sections = {"train": _given(arm.train), "data": _given(None if arm.curate else arm.data)}
     else:
@@ -151,7 +161,7 @@ def _content(location: str, run: Path) -> str | None:
         return Checkpoint(location).version
     if path.is_dir():
         inside = (each for each in path.rglob("*") if "/." not in f"/{each.relative_to(path).as_posix()}")
-        files = [each for each in inside if each.suffix != ".md"]
+        files = [each for each in inside if each.suffix not in _NO_DATA]
         if run.resolve().is_relative_to(path.resolve()):
             files = [each for each in files if not each.resolve().is_relative_to(run.resolve())]
     else:

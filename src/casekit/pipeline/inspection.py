@@ -19,10 +19,10 @@ from casekit.pipeline.curate import curate_settings, student_tokens
 from casekit.pipeline.stored_recipe import open_recipe
 from casekit.pipeline.workspace import Result, Workspace
 from casekit.recipe.model import Arm, Recipe
-from casekit.report.formatting import short_name
 from casekit.report.inspection import PAGE, write_inspection
 from casekit.runs.folder import claim
 from casekit.runs.keys import fingerprint
+from casekit.runs.provenance import redact_paths
 from casekit.runs.rowwise import resumable
 
 USUAL_LIMIT = 32768
@@ -60,7 +60,9 @@ def inspect_sources(recipe: Recipe, writes: bool = True) -> Inspected:
             found = []
             for number, (arm, pool) in enumerate(zip(arms, pools, strict=True), 1):
                 place = f" ({number})" if len(arms) > 1 else ""
-                inspector = Inspector(pool, short_name(pool.name) + place, student.row if student else None, benchmarks)
+                inspector = Inspector(
+                    pool, redact_paths(pool.name) + place, student.row if student else None, benchmarks
+                )
                 found.append(inspector.rows(workspace.executor(arm), f"Inspecting{place}"))
     for pool, rows in zip(pools, found, strict=True):
         own: dict[str, SourceRows] = {}

@@ -17,10 +17,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from yaml import YAMLError
 
-from casekit.benchmarks.labelled import is_gated
 from casekit.curation.dropped import DROPPED
 from casekit.curation.output import DECISIONS
 from casekit.curation.settings import CurateSettings
+from casekit.data.labelled import is_gated
 from casekit.data.mixture import open_traces
 from casekit.data.settings import DataSettings
 from casekit.errors import CasekitError
@@ -161,7 +161,7 @@ def _judge_name(name: str | None) -> str | None:
 
 
 def _inputs(stored: Fields, arm: Arm | None, stage: StageName) -> Fields:
-    """Drop the keys that are gone or unread, and add the server's address, which was not recorded."""
+    """Drop the keys that are gone or unread, and add a server's address and a budget's tokenizer, not recorded then."""
     unused = {f"curate.{key}" for key in arm.curate.unused_keys} if arm and arm.curate else set()
     thinking = fingerprint("thinking")[:16]
     kept = {
@@ -174,7 +174,9 @@ def _inputs(stored: Fields, arm: Arm | None, stage: StageName) -> Fields:
     }
     wanted = inputs_of(arm, stage, hashing=False) if arm and getattr(arm, stage) else {}
     served = (key for key in wanted if key.endswith(".base_url") and key.replace("base_url", "engine") in stored)
-    return kept | {key: wanted[key].to_dict() for key in served}
+    unjudged = inputs_of(arm, stage, judged=False, hashing=False) if arm and wanted and stage == "curate" else {}
+    counting = (key for key in unjudged if key.startswith(("train.", "judge.")) and key not in kept)
+    return kept | {key: wanted[key].to_dict() for key in (*served, *counting)}
 
 
 def _settle_curation(seed: Path) -> None:

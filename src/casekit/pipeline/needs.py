@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from casekit.curation.stage import Curation
-from casekit.data.endings import cut_off
 from casekit.data.mixture import open_traces
 from casekit.data.reader import spread
 from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow, Trace, rough_tokens
+from casekit.defects.checks import cut_off
 from casekit.engines.base import BATCH_TOKENS, OPEN_BATCHES
 from casekit.engines.checkpoint import Checkpoint
 from casekit.engines.settings import EngineSettings
@@ -62,7 +62,10 @@ def curation(arm: Arm, work: Curation) -> Workload | None:
     writers = [replace(each, gpus=each.settings.tensor_parallel_size) for each in writers]
     readers = []
     if (likelihood := work.strategy.reader) and likelihood.model:
-        sizes = (size_of(row) for row in longest(work.pool.source.take(spread(len(work.pool))), 1))
+        sizes = (
+            size_of(row)
+            for row in longest(work.pool.source.take(spread(len(work.pool))), 1, work.settings.keep_cut_off)
+        )
         readers = [_Model(likelihood.model, likelihood.engine_settings, size, 0) for size in sizes]
     return None if arm.ray else _inference("curate", [*judges, *writers, *readers])
 
@@ -78,7 +81,8 @@ def training(arm: Arm, data: DataSettings, curated: bool) -> Workload | None:
     if given & _OWN_LAYOUT:
         return None
     student, source = Student(arm.train), open_traces(data)
-    rows = tokenise(longest(source if curated else source.take(spread(len(source))), _TOKENISED), student)
+    some = source if curated else source.take(spread(len(source)))
+    rows = tokenise(longest(some, _TOKENISED, bool(arm.curate and arm.curate.keep_cut_off)), student)
     tokens = max((len(row) for row in rows if isinstance(row, Example)), default=1)
     limit = min(student.max_length, (not curated and arm.curate and arm.curate.max_tokens) or student.max_length)
     need = training_need(student, min(tokens, limit))
@@ -127,11 +131,10 @@ def size_of(trace: Trace) -> int:
     return rough_tokens(*(turns or [trace.question, trace.thinking, trace.attempt]))
 
 
-def longest(rows: Iterable[Trace | BadRow], count: int) -> list[Trace]:
-    """Return the longest finished traces."""
-    return heapq.nlargest(
-        count, (row for row in rows if isinstance(row, Trace) and row.attempt.strip() and not cut_off(row)), size_of
-    )
+def longest(rows: Iterable[Trace | BadRow], count: int, keep_cut_off: bool) -> list[Trace]:
+    """Return the longest traces. Those that were cut off count only if they are kept, and have a write-up to train."""
+    traces = (row for row in rows if isinstance(row, Trace))
+    return heapq.nlargest(count, (t for t in traces if (keep_cut_off and t.attempt.strip()) or not cut_off(t)), size_of)
 
 
 def _methods(arm: Arm, need: Training) -> tuple[Method, ...]:

@@ -66,8 +66,9 @@ class _Rows:
     mean_tokens: float
 
     @classmethod
-    def of(cls, source: TraceSource, wanted: int) -> "_Rows":
-        if not (longest := needs.longest(progress("Finding the longest rows", "rows", len(source), source), wanted)):
+    def of(cls, source: TraceSource, wanted: int, keep_cut_off: bool) -> "_Rows":
+        rows = progress("Finding the longest rows", "rows", len(source), source)
+        if not (longest := needs.longest(rows, wanted, keep_cut_off)):
             raise CasekitError(f"{source.name} holds no finished trace. `casekit plan` says why.")
         sample = [row for row in source.take(spread(len(source))) if isinstance(row, Trace)] or longest
         return cls(len(source), longest, sample[:: max(1, len(sample) // _ROWS)][:_ROWS], fmean(map(size_of, sample)))
@@ -132,7 +133,10 @@ def _rows_of(workspace: Workspace, generated: Mapping[str, tuple[DataSettings, i
     arms = {name: arm for name, arm in workspace.recipe.arms.items() if arm.data and (arm.curate or arm.train)}
     data = {name: generated[name][0] if arm.generate else arm.require_data() for name, arm in arms.items()}
     sources = {name: workspace.source(each) for name, each in data.items()}
-    found = {each: _Rows.of(each, max(_ROWS, *map(_batch_size, arms.values()))) for each in set(sources.values())}
+    keeps = any(arm.curate and arm.curate.keep_cut_off for arm in arms.values())
+    found = {
+        each: _Rows.of(each, max(_ROWS, *map(_batch_size, arms.values())), keeps) for each in set(sources.values())
+    }
     counts = {name: generated[name][1] if name in generated else len(each) for name, each in sources.items()}
     return {name: replace(found[source], count=counts[name]) for name, source in sources.items()}
 
@@ -198,7 +202,8 @@ def _small_training(arm: Arm, rows: _Rows | None, model: str | None) -> Arm:
     # Curation may yet shorten or leave out a row that is too long. Cut to the limit, it takes the most that any can.
     if arm.train.overlong != "error" or (arm.curate and arm.curate.may_shorten_or_drop):
         keys["overlong"] = "truncate"
-    data = PoolSettings(path=as_location(replace(row, columns={}) for row in rows.longest[: _batch_size(arm)]))
+    batch = (replace(row, columns={}, finish_reason=None) for row in rows.longest[: _batch_size(arm)])
+    data = PoolSettings(path=as_location(batch))
     return arm.model_copy(
         update={"data": data, "curate": None, "evaluate": None, "train": arm.train.parse(keys, "train")}
     )

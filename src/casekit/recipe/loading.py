@@ -49,8 +49,8 @@ def load_recipe(
         late = {key: value for key, value in given_to_all.items() if own.get(key, {}) is not None}
         document = merge(merge(merge(common, own), late), (given.get("arms") or {}).get(name) or {})
         try:
-            refuse_code(document)
-            arms[name] = Arm.parse(_completed(document, common), allow_code=allow_code).named(name)
+            refuse_code(document := _completed(document, _section(common, "train") or _section(written, "train")))
+            arms[name] = Arm.parse(document, allow_code=allow_code).named(name)
         except CasekitError as error:
             raise CasekitError(f"In arm {name!r}: {error}" if whole.get("arms") else str(error)) from None
 
@@ -119,14 +119,18 @@ def _under_student(arm: Arm) -> Arm:
     strategy = arm.curate and arm.curate.built_in
     if not (arm.curate and arm.train and strategy and (wanted := strategy.reader)) or wanted.model:
         return arm
-    loading = arm.train.passed_through | arm.train.model_arguments
-    keys: Document = {key: loading[key] for key in ("revision", "trust_remote_code") if key in loading}
-    filled = wanted.model_copy(update={"model": arm.train.model, **keys})
+    filled = wanted.model_copy(update=_student(dict(arm.train)))
     return arm.model_copy(update={"curate": arm.curate.model_copy(update={strategy.reader_key: filled})})
 
 
-def _completed(document: Document, common: Document) -> Document:
-    """Fill in the defaults that one section takes from another."""
+def _student(train: Document) -> Document:
+    """Return the keys by which another section opens the very checkpoint that is fine-tuned."""
+    loading = {**train, **(given if isinstance(given := train.get("model_init_kwargs"), Mapping) else {})}
+    return {key: loading[key] for key in ("model", "revision", "trust_remote_code") if key in loading}
+
+
+def _completed(document: Document, train: Document) -> Document:
+    """Fill in the defaults that one section takes from another. `train` is the recipe's, also if it is switched off."""
     for name in _MAIN_KEYS:
         _section(document, name)
     judge = _section(document, "judge")
@@ -149,7 +153,10 @@ def _completed(document: Document, common: Document) -> Document:
     if evaluate.get("frs") is True or isinstance(evaluate.get("frs"), Mapping):
         evaluate["frs"] = judge_for({} if evaluate["frs"] is True else evaluate["frs"])
     if document.get("train") is None and not evaluate.get("model") and not evaluate.get("outputs"):
-        evaluate["model"] = _section(common, "train").get("model")
+        is_served = evaluate.get("engine") == "openai"
+        evaluate |= {
+            k: v for k, v in _student(train).items() if not evaluate.get(k) and (k == "model" or not is_served)
+        }
     return {**document, "evaluate": evaluate}
 
 

@@ -7,6 +7,7 @@ from itertools import chain, islice, zip_longest
 from typing import Any
 
 from casekit.data.formats import FORMATS
+from casekit.data.turn_steps import InContext, context_of
 from casekit.report.maths import Formulas
 from casekit.report.review import review_queue
 from casekit.report.rows import CHANGED, DROPPED, RowOutcomes, RowView, StepView, drawn
@@ -76,8 +77,11 @@ def page_data(samples: Sequence[TraceSample], withheld: Collection[str]) -> dict
         if each.id in withheld:
             return {**plain, "withheld": True, "steps": []}
         question, gold = (each.trace.question, each.trace.trace.gold) if each.trace else (None, None)
-        texts = {"question": number(question), "gold": number(gold), "evidence": number(each.evidence)}
+        texts: dict[str, Any] = {"question": number(question), "gold": number(gold), "evidence": number(each.evidence)}
         key = each.trace.key if each.trace else None
+        if each.trace and isinstance(question, InContext):
+            # A download of marks must give the judge all that it read.
+            texts["contexts"] = [number(context_of(text)) for text in (question, *each.trace.steps)]
         return {**plain, **texts, "key": key, "steps": [step(one, aspects) for one in each.steps]}
 
     arms = []

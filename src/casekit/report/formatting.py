@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
 from casekit.evaluation.measures import HELD_OUT, amount, measure_of
@@ -39,12 +38,6 @@ def gap(comparison: Mapping[str, Any]) -> str:
     return f"{minus(amount(comparison, 'value'))}\N{NO-BREAK SPACE}{unit}"
 
 
-def short_name(location: str) -> str:
-    """Return a Hub id whole, and a local path without the folders of the machine that it was on."""
-    path = PurePath(location)
-    return path.name if path.is_absolute() else location
-
-
 def hue(colour: int | str) -> str:
     """Return the style sheet's class for a colour."""
     return f"arm-{colour % 8}" if isinstance(colour, int) else colour
@@ -57,6 +50,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "measure_name": measure_name,
     "gap": gap,
     "hue": hue,
-    "short_name": short_name,
+    "short_name": redact_paths,
     "published": lambda settings: json.dumps(redact_paths(settings), indent=2, ensure_ascii=False),
 }

@@ -13,11 +13,11 @@ from casekit.judge.store import ScoreStore
 from casekit.report.behaviours import Behaviour, behaviours
 from casekit.report.browser import TraceSample, choose
 from casekit.report.charts import Axis, Colour, Plot, histogram, percent_axis
-from casekit.report.formatting import short_name
 from casekit.report.funnel import Stage, funnel
 from casekit.report.rows import RowOutcomes, RowView, StepView, drawn, step_views
 from casekit.report.scores import Kept, PoolSample, score_plots, threshold_plot, threshold_table, trained_counts
 from casekit.runs.current import ArmResults
+from casekit.runs.provenance import redact_paths
 from casekit.runs.reader import StoredCuration
 from casekit.stats import Estimate
 
@@ -180,7 +180,7 @@ def scored_pool(store: ScoreStore, embedded: int) -> ScoredPool | None:
     keys = drawn(store.pool_keys())
     if not keys:
         return None
-    judge, own = short_name(store.description["model"]), store.description["thresholds"]
+    judge, own = redact_paths(store.description["model"]), store.description["thresholds"]
     stored = store.fetch(keys[: max(embedded, _SAMPLED_ROWS)])
     traces = [stored[key] for key in keys if key in stored]
     _find_closing_lines(traces, {})

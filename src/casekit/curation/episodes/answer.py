@@ -11,6 +11,7 @@ from casekit.curation.episodes.facts import normalise, read_facts
 _NUMBER = re.compile(r"\d++(?:[./]\d++)?")
 # A shorter answer, such as 2 or B, turns up by chance.
 _DISTINCTIVE_LENGTH = 3
+_SAID_IN_PASSING = ("yes", "true", "false")
 _WORKING_STEPS = 4
 _CLOSING_CHARACTERS = 120
 _CONCLUDING = r"\b(?:So|Thus|Therefore|Hence)\b([^.\n]{0,160})"
@@ -23,7 +24,8 @@ def final_answer(steps: Sequence[str], write_up: str) -> str | None:
         if found := boxes(ending):
             return found[-1].content
     for ending in endings:
-        if marked := marked_value(ending) or sorted(find_choice(ending, None, True)) or find_words(ending, True):
+        words = [each for each in find_words(ending, True) if not _NUMBER.search(each)]
+        if marked := marked_value(ending) or sorted(find_choice(ending, None, True)) or words:
             return marked[-1]
     numbers = _NUMBER.findall(normalise(write_up.strip() or endings[1])[-60:])
     return numbers[-1] if numbers else None
@@ -41,7 +43,8 @@ def stating_steps(question: str, steps: Sequence[str], answer: str | None) -> li
     )
     texts = [normalise(step) for step in steps]
     holding = [index for index, text in enumerate(texts) if pattern.search(text)]
-    if len(characters) >= _DISTINCTIVE_LENGTH and not pattern.search(normalise(question)):
+    is_distinctive = len(characters) >= _DISTINCTIVE_LENGTH and characters.lower() not in _SAID_IN_PASSING
+    if is_distinctive and not pattern.search(normalise(question)):
         return holding
     claimed = re.compile(
         rf"(?i:answer|boxed|答案)[^.\n。]{{0,40}}?{pattern.pattern}|{pattern.pattern} is the \w* ?answer"

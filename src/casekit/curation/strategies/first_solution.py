@@ -1,6 +1,7 @@
 """A rival of `shorten`, after SkyThought: keep the thinking up to its first correct solution, and its ending."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from casekit.curation.answers import Answered, check_by_rule, checking_identity, short_gold
@@ -45,7 +46,8 @@ def _after_solutions(trace: ScoredTrace, solutions: int) -> range:
     gold = short_gold(trace.question, trace.trace.gold)
     reaching = set(stating_steps(trace.question, steps, gold or own))
     # Cutting a trace that ends on a wrong answer would leave that answer with no reasoning for it.
-    if gold and own and check_by_rule(Answered(trace.question, f"\\boxed{{{own}}}", gold)).outcome != "right":
+    answered = Answered.of(replace(trace.trace, attempt=trace.trace.attempt.strip() or f"\\boxed{{{own}}}"))
+    if gold and own and check_by_rule(answered).outcome != "right":
         return range(0)
     solved = [episode for episode in Outline.of_thinking(trace).episodes() if not reaching.isdisjoint(episode)]
     return range(solved[solutions - 1].stop, len(steps) - 1) if len(solved) >= solutions else range(0)

@@ -165,7 +165,7 @@ class _Unsolved(Filter):
                 if not prompt or isinstance(reply, Failure):
                     counts["ungradable"] += 1
                 elif reply and isinstance(text := write_up(reply), str):
-                    yield index, Answered(trace.question, text, trace.gold)
+                    yield index, Answered(trace.question, text, trace.gold, columns=trace.columns)
                 elif reply:
                     counts["cut_off"] += 1
 

@@ -113,7 +113,8 @@ class Reply(BaseModel):
         choice, positions = self.choices[0], self.positions
         text = choice.message.text if choice.message else choice.text
         if choice.finish_reason not in ("stop", "eos", "length"):
-            return Failure(f"the server ended the reply with finish_reason={choice.finish_reason}")
+            reason = f"the server ended the reply with finish_reason={choice.finish_reason}"
+            return Failure(reason, permanent=choice.finish_reason == "content_filter")
         # A model whose thinking is hidden has no content if it was still thinking at the limit.
         if text is None and choice.finish_reason != "length":
             return Failure("the server's reply has no content")

@@ -175,7 +175,10 @@ class Server:
             if self.stopped:
                 return Failure(self.stopped)
             if not await self._token_cap.book(cost):
-                self.stopped = f"token_cap={self.settings.token_cap} is reached. Run again to spend as much once more"
+                cap = self.settings.token_cap or cost
+                self.stopped = f"token_cap={cap} is reached. Run again to spend as much once more"
+                if cost > cap:
+                    self.stopped = f"one request may take {cost} tokens, over token_cap. Raise it, or lower max_tokens"
                 return Failure(self.stopped)
             try:
                 return await self._send_through_outages(request)
@@ -196,7 +199,8 @@ class Server:
                     await self._probe(request)
             if self.stopped or (outages == self._outages and not fault.broken):
                 break
-        return Failure(self.stopped or fault.reason)
+        # A server that answers the probe has refused this very prompt.
+        return Failure(self.stopped or fault.reason, permanent=fault.refused and not self.stopped)
 
     async def _send_within_limit(self, request: Request) -> Reply | Failure:
         """Send a request. While it is rate-limited it keeps its slot, so that fewer new ones are sent."""

@@ -75,8 +75,8 @@ def verdict_of_log_odds(log_odds: Sequence[float | Failure], windowed: bool) -> 
 
 
 # Allowed for the chat template's own tokens, which a server does not show us.
-YES_OR_NO = r"(yes|no)\b(?!\W{0,6}(?:or\b|/)| (?:error|mistake|issue|problem)s?\b)"
-"""A written verdict. "Yes or No" is the instruction quoted back, and "No errors" is no No."""
+AS_A_VERDICT = r"\b(?!\W{0,6}(?:or\b|/)|(?<=no)(?: \w+){0,2} (?:error|mistake|issue|problem)s?\b)"
+"""Follows a verdict's word. "Yes or No" is the instruction quoted back, and "No errors" is no No."""
 TEMPLATE_TOKENS = 128
 
 

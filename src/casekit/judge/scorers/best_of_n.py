@@ -8,6 +8,7 @@ from typing import Any
 
 from scipy.special import expit
 
+from casekit.data.delimiters import without_answer_tags
 from casekit.data.scored import Verdict
 from casekit.data.tokens import Message
 from casekit.data.turn_steps import context_of
@@ -16,9 +17,9 @@ from casekit.engines.tree import Branch, Labels, PromptTree, Span
 from casekit.judge import prompts
 from casekit.judge.aspects import Aspect
 from casekit.judge.layout import common_start
-from casekit.judge.scorers.base import TEMPLATE_TOKENS, YES_OR_NO, GenerativeScorer, verdict_of, yes_fraction
+from casekit.judge.scorers.base import AS_A_VERDICT, TEMPLATE_TOKENS, GenerativeScorer, verdict_of, yes_fraction
 
-_LINE = re.compile(rf"^[^\w\n]*(?:step\s*)?(\d+)[^\w\n]+{YES_OR_NO}", re.IGNORECASE | re.MULTILINE)
+_LINE = re.compile(rf"^[^\w\n]*(?:step\s*)?(\d+)[^\w\n]+(yes|no){AS_A_VERDICT}", re.IGNORECASE | re.MULTILINE)
 _TOKENS_PER_LINE = 10
 
 Votes = list[bool | Failure]
@@ -37,7 +38,7 @@ class TracePrompts:
 def read_lines(reply: Generation | Failure, steps: int) -> Votes:
     if isinstance(text := write_up(reply), Failure):
         return [text] * steps
-    lines = _LINE.findall(text)
+    lines = _LINE.findall(without_answer_tags(text))
     found = {int(number): word.lower() == "yes" for number, word in reversed(lines)}
     return [found.get(number, Failure("no reply has a verdict for this step")) for number in range(1, steps + 1)]
 

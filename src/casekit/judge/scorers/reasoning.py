@@ -7,6 +7,7 @@ from typing import Any
 
 from scipy.special import expit
 
+from casekit.data.delimiters import without_answer_tags
 from casekit.data.scored import Verdict
 from casekit.data.tokens import Message
 from casekit.data.turn_steps import context_of
@@ -16,11 +17,11 @@ from casekit.judge import prompts
 from casekit.judge.aspects import Aspect
 from casekit.judge.layout import window_starts
 from casekit.judge.prompts import PromptName
-from casekit.judge.scorers.base import TEMPLATE_TOKENS, YES_OR_NO, GenerativeScorer, verdict_of, yes_fraction
+from casekit.judge.scorers.base import AS_A_VERDICT, TEMPLATE_TOKENS, GenerativeScorer, verdict_of, yes_fraction
 from casekit.judge.settings import JudgeSettings
 
-_VERDICT = re.compile(rf"\bverdict\b(?: is)?\W{{0,12}}{YES_OR_NO}", re.IGNORECASE)
-_QUOTED = re.compile(r"verdict\W+yes\W+or\W+verdict\W+no", re.IGNORECASE)
+_VERDICT = re.compile(rf"\bverdict\b(?: is)?\W{{0,12}}(yes|no|right|wrong){AS_A_VERDICT}", re.IGNORECASE)
+_QUOTED = re.compile(r"verdict\W+(?:yes|right)\W+or\W+verdict\W+(?:no|wrong)", re.IGNORECASE)
 _BARE = re.compile(r"\W*(yes|no)\W*", re.IGNORECASE)
 
 
@@ -34,12 +35,13 @@ class Windows:
 
 
 def read_verdict(reply: Generation | Failure) -> bool | Failure:
+    """Read a judge's Yes or No, or a grader's right or wrong."""
     if isinstance(text := write_up(reply), Failure):
         return text
     found = _VERDICT.findall(_QUOTED.sub("", text))
-    if not found and (bare := _BARE.fullmatch(text.strip().rpartition("\n")[2])):
+    if not found and (bare := _BARE.fullmatch(without_answer_tags(text.strip()).rpartition("\n")[2])):
         found = [bare.group(1)]
-    return found[-1].lower() == "yes" if found else Failure("the reply has no verdict")
+    return found[-1].lower() in ("yes", "right") if found else Failure("the reply has no verdict")
 
 
 class ReasoningScorer(GenerativeScorer[Windows]):

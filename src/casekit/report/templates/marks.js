@@ -47,7 +47,8 @@ function labelFile() {
     const labels = Object.fromEntries(aspects.map((aspect) => [aspect, steps.map(() => null)]));
     for (const mark of own) labels[mark.aspect][mark.step] = mark.label;
     const drawn = own.filter((mark) => mark.random).map(({ aspect, step }) => ({ aspect, step }));
-    return JSON.stringify({ id: row.id, question: plain(row.question), steps, aspects, ...labels, drawn_at_random: drawn });
+    const contexts = row.contexts?.map(plain);
+    return JSON.stringify({ id: row.id, question: plain(row.question), steps, contexts, aspects, ...labels, drawn_at_random: drawn });
   });
   return `${lines.join("\n")}\n`;
 }

@@ -26,7 +26,9 @@ def is_labelled(row: Mapping[str, Any], data: Mapping[str, Any] | None = None) -
     source = (data.get("sources") or {}).get(str(row.get("id")).partition("/")[0]) or data
     names = [Path(source.get("path") or "").name, source.get("name"), source.get("split")]
     labels = [value for name, value in row.items() if name not in ("question", *RESPONSE_COLUMNS)]
-    has_its_columns = "incorrectanswer3" in map(bare_name, row)
+    has_its_columns = any(
+        bare_name(name) == "incorrectanswer3" and value not in (None, "") for name, value in row.items()
+    )
     return row.get("gated") is True or has_its_columns or _names_gated([*names, *labels])
 
 
