@@ -122,16 +122,17 @@ def test_short_sums_differ_by_their_signs_and_every_copied_question_is_found():
     product, longer = Question("What is 10 * 25?", "1"), Question(f"{URN} Give it in lowest terms.", "1")
     copies = Copies([product, QUESTIONS[0], longer])
     assert copies.find("What is $10 \\times 25$?") and not copies.find("What is 10 / 25?")
-    assert {match.question for match in copies.find_all(longer.text)} == {QUESTIONS[0], longer}
+    assert Copies([Question("Compute $17\\cdot23$.", "1")]).find("Compute $17 \\cdot 23$.")
+    assert {match.question for match in copies.asked_in(longer.text)} == {QUESTIONS[0], longer}
 
 
-@pytest.mark.parametrize("path", ["pile", "pile/*.jsonl"])
+@pytest.mark.parametrize("path", ["pile", "pile/*.jsonl", "pile/gpqa_diamond.jsonl"])
 def test_only_the_rows_of_a_folders_gated_file_are_gated(tmp_path, path):
     (tmp_path / "pile").mkdir()
     for name in ("gpqa_diamond", "maths"):
         (tmp_path / f"pile/{name}.jsonl").write_text(json.dumps({"question": name[0], "response": "So."}))
     gated = {trace.question: is_labelled(trace.columns) for trace in read_traces(str(tmp_path / path))}
-    assert gated == {"g": True, "m": False}
+    assert gated["g"] and not gated.get("m")
 
 
 def test_an_empty_column_of_gpqas_gates_no_row():

@@ -114,3 +114,22 @@ def test_a_row_gets_one_grade_wherever_it_is_graded(row, attempt, tmp_path):
     settings = EvaluateSettings.parse({"outputs": write_rows(tmp_path / "r.jsonl", [row]), "case": False})
     assert evaluate(settings, None, Trial(tmp_path, "arm", 0)).benchmarks["r"]["outcomes"]["right"] == 1
     assert grade(row["response"], row["answer"], choices=None if row["answer"] == "18" else ["Oslo", "Rome"])
+
+
+@pytest.mark.parametrize(
+    ("row", "outcome"),
+    [
+        ({"question": "France?\nA) Paris\nB) Rome", "choices": ["Rome", "Paris"], "answer": "Paris"}, "right"),
+        ({"options": ["10", "12", "14"], "answer": "12", "response": "\\boxed{13}"}, "wrong"),
+        ({"answer": "18", "response": "<answer>18\nShe sells 9 eggs at 2 each.</answer>"}, "right"),
+        ({"answer": "4", "response": "<think>Hm.\n\nSo \\boxed{4}.</think>", "finish_reason": "stop"}, "right"),
+    ],
+)
+def test_what_a_row_shows_decides_its_grade(row, outcome):
+    [trace] = read_traces([{"question": "Which?", "response": "\\boxed{A}", **row}])
+    assert check_by_rule(Answered.of(trace)).outcome == outcome
+
+
+def test_a_source_of_thinking_alone_is_graded_on_its_last_words():
+    rows = [{"question": "2 + 2?", "thinking": f"Hm.\n\nSo \\boxed{{{n}}}.", "gold": "4"} for n in (4, 5)]
+    assert [check_by_rule(Answered.of(trace)).outcome for trace in read_traces(rows)] == ["right", "wrong"]

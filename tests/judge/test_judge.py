@@ -136,3 +136,8 @@ def test_a_model_that_lacks_weights_is_refused_and_not_filled_with_noise(tmp_pat
     config.write_text(config.read_text().replace('"num_hidden_layers": 3', '"num_hidden_layers": 4'))
     with pytest.raises(CasekitError, match="would be random"):
         Judge(folder).score(QUESTION, STEPS)
+
+
+def test_a_step_that_can_never_fit_leaves_nothing_to_ask_again(tiny_model, tmp_path):
+    judge = Judge(tiny_model(), context=1024, store=tmp_path)
+    assert judge.score("Why?", ["So. " * 2000]).failed and judge.met_failures and judge.is_settled

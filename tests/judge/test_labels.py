@@ -168,3 +168,9 @@ def test_a_sections_number_may_be_spelled_as_exports_spell_it(tmp_path, number):
 @pytest.mark.parametrize("other", [{"label": 1}, {"label": "good"}, {"label": True}, {"rating": 4}])
 def test_beside_the_plain_form_a_common_name_means_something_else(tmp_path, other):
     assert read(tmp_path, {"relevance": [1, 1, 1], **other}).labels == {"relevance": [1, 1, 1]}
+
+
+def test_a_public_sets_labels_stay_beside_added_ones_in_any_order(tmp_path):
+    rows = [BASE | {"coherence": [1, 1, 1], "rating": [1, 0, 1], "label": 1, "contexts": ["A passage."]}] * 300
+    path = write_rows(tmp_path / "labels.jsonl", [*rows, rows[0] | {"label": -1}])
+    assert read_labels(DataSettings(path=path), ())[0].labels.keys() == {"coherence", "relevance", "correctness"}

@@ -175,3 +175,34 @@ def test_a_questions_columns_are_chosen_as_a_traces_are(taught, server):
     server.answer = lambda body: completion(content="Trois.")
     taught("generate", "arm=plain")
     assert server.bodies[0]["messages"] == messages[:2]
+
+
+def test_a_lack_of_credit_is_asked_again(taught, server):
+    server.answer = lambda body: Raw(402) if "What is 2" in asked(body) else completion(content="It is 1.")
+    with pytest.raises(Refused, match="2 responses"):
+        taught("generate", "arm=plain")
+    server.answer = solve
+    assert taught("generate", "arm=plain")["arms"]["plain"]["responses"] == 8
+
+
+CHAT = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate("abcd")]
+
+
+@pytest.mark.parametrize(
+    ("row", "question"),
+    [
+        ({"Body": "Ann has 3 pens", "Question": "How many?"}, "Ann has 3 pens. How many?"),
+        ({"question": "Capital?", "choices": ["Oslo", "Rome"], "answer": "B"}, "Capital?\n\nA) Oslo\nB) Rome"),
+        ({"question": "Why?", "options": {"top_k": 4, "seed": 2}, "answer": "So"}, "Why?"),
+        ({"prompt": "Why?", "messages": CHAT}, "Why?"),
+        ({"question": "Why?", "messages": None}, "Why?"),
+        ({"question": "Why?", "masked_thinking": [[0, 2]], "step_lengths": [2], "score": [0.1]}, "Why?"),
+    ],
+)
+def test_the_teacher_is_asked_the_whole_question_and_inherits_nothing_of_an_old_answer(taught, server, row, question):
+    taught.write("traces.jsonl", [row])
+    server.answer = lambda body: completion(content="<think>We add.</think>So.")
+    taught("generate", "arm=plain")
+    made = rows_of(taught)[0]
+    assert asked(server.bodies[0]) == made["question"] == question
+    assert "We add." in made["messages"][-1]["content"] and made.keys().isdisjoint({"step_lengths", "score"})

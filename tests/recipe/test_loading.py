@@ -173,3 +173,8 @@ def test_the_untrained_model_needs_consent_to_run_code_too(recipe):
     trusting = RECIPE.replace("model: student,", "model: student, model_init_kwargs: {trust_remote_code: true},")
     with pytest.raises(CasekitError, match="--allow-code"):
         load_recipe(recipe(trusting), ["train=null"])
+
+
+def test_each_arm_that_is_not_trained_evaluates_its_own_student(recipe):
+    arms = load_recipe(recipe(RECIPE.replace("2024:", "2024: {train: {model: other}}")), ["train=null"]).arms
+    assert [arm.evaluate.model for arm in arms.values()] == ["student", "student", "other"]

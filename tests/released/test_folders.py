@@ -14,7 +14,11 @@ from datasets import load_dataset
 
 from casekit import Judge, load_run, read_traces
 from casekit.engines.transformers.engine import TransformersEngine
+from casekit.pipeline import migration
+from casekit.pipeline.inputs import RecipeExpectation, content_of, inputs_of
+from casekit.recipe.loading import load_recipe
 from casekit.runs.files import FORMAT_VERSION, format_of
+from casekit.runs.records import StageRecord
 from tests.cli.commanding import commands
 from tests.released.make_folder import PROBE
 
@@ -153,3 +157,16 @@ def test_its_models_serve_a_renamed_arm_and_an_edit_that_changes_no_token(caseki
     for result in (first, casekit("run", "recipe.yaml", *as_made, "--json")):
         assert [arm["seeds"]["0"]["skipped"] for arm in result["train"]["arms"].values()] == [True, True]
         assert result["report"]["out_of_date"] == []
+
+
+def test_a_source_folders_log_and_an_unrecorded_tokenizer_make_nothing_out_of_date(tmp_path):
+    (tmp_path / "data").mkdir()
+    for name in ("train.jsonl", "generate.log"):
+        (tmp_path / "data" / name).write_text(json.dumps({"question": "Why?", "response": name}))
+    keys = {"data.path": str(tmp_path / "data"), "curate.strategy": "none", "curate.max_tokens": 900}
+    recipe = load_recipe(None, keys | {"train.model": "student", "output_dir": str(tmp_path / "out")})
+    [(arm, trial)] = recipe.trials
+    stored = {key: each.to_dict() for key, each in inputs_of(arm, "curate", False).items() if "train" not in key}
+    stored["data.path"]["content"] = content_of(keys["data.path"], trial.run, [".md"])
+    record = StageRecord(inputs=migration._inputs(stored, arm, "curate", trial.run))
+    assert RecipeExpectation(recipe).change(trial, "curate", record) is None

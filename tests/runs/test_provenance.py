@@ -8,5 +8,5 @@ def test_only_paths_are_shortened(tmp_path):
 
 
 def test_a_relative_path_is_known_from_another_folder():
-    given = ["clients/acme/rows.jsonl", "clients/acme/j.py:score", "clients/acme/model", "Qwen/Qwen3-8B"]
-    assert redact_paths(given) == ["rows.jsonl", "j.py:score", "model", "Qwen/Qwen3-8B"]
+    given = ["clients/acme/rows.jsonl", "clients/acme/j.py:score", "accounts/acme/models/r1", "Qwen/Qwen3-8B"]
+    assert redact_paths(given) == ["rows.jsonl", "j.py:score", "accounts/acme/models/r1", "Qwen/Qwen3-8B"]

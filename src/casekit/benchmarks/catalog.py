@@ -101,7 +101,7 @@ def _load(name: str, file: str | None, limit: int | None, key: str) -> Benchmark
                 question = reader.read(row)
             except CasekitError as error:
                 raise CasekitError(f"{rows.where(index)}: {error}") from None
-            gated = gated or is_labelled(row, {"path": file})
+            gated = gated or is_labelled(row)
             earlier = questions.setdefault(question.id, question)
             if earlier != question:
                 raise CasekitError(

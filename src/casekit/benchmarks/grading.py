@@ -87,7 +87,9 @@ def grade_attempt(attempt: str, gold: str, choices: Sequence[str] | None, cut_of
     """Grade a response whose thinking is already set aside."""
     if (inside := without_answer_tags(attempt.strip())) != attempt.strip():
         # Around a phrase such tags mark the answer, and around sentences the whole write-up.
-        attempt = inside if len(sentences(inside)) > 1 or inside.endswith((".", "。")) else f"<answer>{inside}</answer>"
+        first, *later = sentences(inside) or [""]
+        is_phrase = len(first.split()) == 1 or (not later and (is_words(gold) or not first.endswith((".", "。"))))
+        attempt = f"<answer>{inside}</answer>" if is_phrase else inside
     if cut_off and not boxes(attempt):
         # The last line may have lost its end: "The answer is 12" of 125.
         attempt = attempt.rpartition("\n")[0]

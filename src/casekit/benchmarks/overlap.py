@@ -32,7 +32,7 @@ _WORD = re.compile(
     re.DOTALL | re.IGNORECASE,
 )
 _SENTENCE_GAP = re.compile(r"\n\s*\n|(?<=[.?:])\s+|(?<=[.?]\$)\s+|(?<=\.\\\])")
-_OPERATOR = re.compile(r"((?<!\*)\*(?!\*)|[×·]|\\times|\\cdot\b)|[/÷]|\\div|\\[dt]?frac")
+_OPERATOR = re.compile(r"((?<!\*)\*(?!\*)|[×·]|\\times|\\cdot(?![a-z]))|[/÷]|\\div|\\[dt]?frac")
 _SHORT_SENTENCE = 200
 
 Words = tuple[str, ...]
@@ -59,6 +59,9 @@ class SharedWords:
 
     def __init__(self, questions: Iterable[Question]) -> None:
         self._questions = {gram: each for each in questions for gram in _grams(stem(each).lower().split(), _S1_WORDS)}
+
+    def asked_in(self, text: str) -> list[Match]:
+        return [match] if (match := self.find(text)) else []
 
     def find(self, text: str) -> Match | None:
         for gram in _grams(text.lower().split(), _S1_WORDS):
@@ -96,7 +99,12 @@ class Copies:
                 self._very_short[bare, _operators(stem(question))] = question
 
     def find(self, text: str) -> Match | None:
-        return max(self.find_all(text), key=lambda match: match.fraction, default=None)
+        return next(iter(self.asked_in(text)), None)
+
+    def asked_in(self, text: str) -> list[Match]:
+        """Return the best match, and any other question that the text holds whole."""
+        ranked = sorted(self.find_all(text), key=lambda match: -match.fraction)
+        return ranked[:1] + [each for each in ranked[1:] if each.fraction == 1]
 
     def find_all(self, text: str) -> list[Match]:
         """The index passes over only questions that could not match."""
@@ -127,7 +135,7 @@ class Copies:
 
 def _operators(text: str) -> str:
     """Return the signs that are no words, as they may be typeset in many ways, but tell short sums apart."""
-    return "".join("*" if product else "/" for product in _OPERATOR.findall(text))
+    return "".join(sorted("*" if product else "/" for product in _OPERATOR.findall(text)))
 
 
 def _matches(text: str, words: Words, known: Iterable[_Known]) -> list[Match]:
@@ -203,4 +211,4 @@ class BenchmarkFinder:
 
     def matches(self, text: str) -> Iterator[tuple[Benchmark, Match]]:
         pairs = zip(self.benchmarks, self._finders, strict=True)
-        return ((benchmark, match) for benchmark, finder in pairs if (match := finder.find(text)))
+        return ((benchmark, match) for benchmark, finder in pairs for match in finder.asked_in(text))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, Self
 from casekit.benchmarks.choices import letters_for
 from casekit.benchmarks.grading import gold_answer
 from casekit.benchmarks.options import OptionColumns, gold_letter, options_in
+from casekit.data.cells import bare_name
 from casekit.data.columns import KNOWN_NAMES, WHOLE_QUESTION, ColumnMapping
 from casekit.data.fields import as_label, check_size, question_of, refuse_total, value_at
 from casekit.data.text_files import CSV_SUFFIXES, format_suffix
@@ -48,6 +50,9 @@ class Question:
         """Make a question whose text shows its options, so that they are part of its identity."""
         if not (options := choices or options_in(text, gold)):
             return cls(text, gold)
+        if sorted(listed := options_in(text, "A") or ()) == sorted(options):
+            # The order that the model sees decides the letters.
+            options = listed
         letter = gold_letter(gold, options)
         if options_in(text, letter) != tuple(options):
             lines = (f"{label}) {option}" for label, option in zip(letters_for(options), options, strict=True))
@@ -86,8 +91,7 @@ class QuestionReader:
         refuse_total(row[self._question], row)
         question = _text(row, self._question)
         if self._body and as_label(row[self._body]):
-            body = _text(row, self._body)
-            question = f"{body if body[-1] in '.!?,。！？，' else body + '.'} {question}"
+            question = _after(_text(row, self._body), question)
         check_size(question, "", "", None)
         if self.is_gpqa:
             # Ordered by a hash of the question: the same in every run, and different between questions.
@@ -97,6 +101,20 @@ class QuestionReader:
         gold = read_gold(row[self._gold])
         choices = self._options.read(row, gold)
         return Question.of(question, gold, choices, _REQUEST if choices else "")
+
+
+def in_full(question: str, row: Row, gold: str | None) -> str:
+    """Return a row's question as a model has to be asked it: with its story and its options, if it has them apart."""
+    body = next((value.strip() for name, value in row.items() if bare_name(name) == "body" and type(value) is str), "")
+    text = _after(body, question) if body not in question else question
+    # Only an answer that is one of them shows that a column holds options.
+    with suppress(CasekitError):
+        text = Question.of(text, gold, OptionColumns.of(row).read(row, gold)).text if gold else text
+    return text
+
+
+def _after(body: str, question: str) -> str:
+    return f"{body if body[-1] in '.!?,。！？，' else body + '.'} {question}"
 
 
 def read_gold(value: Any) -> str:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from casekit.benchmarks.overlap import BenchmarkFinder
 from casekit.curation.answers import Answered, check_by_rule
 from casekit.curation.filters.defects import DEFECTS, DefectFinder, Findings, excerpt
+from casekit.data.endings import cut_off
 from casekit.data.labelled import is_labelled
 from casekit.data.mixture import ORIGIN
 from casekit.data.reading import TraceSource
@@ -77,7 +78,7 @@ class Inspector:
             language=language_of(f"{flat.thinking}\n\n{flat.attempt}"),
             answer=_answer(trace),
             benchmark=copied.name if copied else None,
-            gated=bool(copied and copied.gated) or is_labelled({**trace.columns, "id": trace.id}, keys),
+            gated=bool(copied and copied.gated) or is_labelled({**trace.columns, "id": trace.id}),
             is_conversation=bool(trace.turns),
             calls=sum(len(turn.calls) for turn in trace.turns),
         )
@@ -100,7 +101,7 @@ def _answer(trace: Trace) -> str | None:
     if not (trace.gold and trace.gold.strip()):
         return None
     # A response that never got to its answer is counted as cut off, and says nothing of the teacher's accuracy.
-    return check_by_rule(Answered.of(trace)).outcome if trace.attempt.strip() else "ungradable"
+    return check_by_rule(Answered.of(trace)).outcome if trace.attempt.strip() or not cut_off(trace) else "ungradable"
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,13 @@ def _source_masks(others: pa.Schema) -> list[str]:
     return [name for name in _MASKS if (item := items.get(name)) and pa.types.is_integer(item)]
 
 
+def step_columns(columns: pa.Schema) -> list[str]:
+    """Name the columns in which an earlier curation described its steps. They are wrong of any other text."""
+    names = columns.names
+    later = list(columns)[names.index("step_lengths") + 1 :] if "step_lengths" in names else []
+    return ["step_lengths", *(field.name for field in takewhile(lambda each: each.type == _SCORES, later)), *_MASKS]
+
+
 class DatasetRows:
     def __init__(
         self,
@@ -88,10 +95,7 @@ class DatasetRows:
         self._encoded = [name for name, kind in own.items() if kind == _JSON_LIST]
         carried = [field for field in others if field.name not in self._inherited]
         taken = {*own, *_MASKS, "messages", *_READ_BY_TRAINERS}
-        if self.has_steps and "step_lengths" in others.names:
-            # An earlier curation's scores go with its steps, which are renamed.
-            later = list(others)[others.names.index("step_lengths") + 1 :]
-            taken |= {field.name for field in takewhile(lambda each: each.type == _SCORES, later)}
+        taken |= set(step_columns(others) if self.has_steps else ())
         self._names = {}
         for field in carried:
             name = field.name

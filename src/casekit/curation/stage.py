@@ -178,8 +178,7 @@ class Curation:
     @property
     def _is_final(self) -> bool:
         is_versioned = all(plugin.version is not None for plugin in self._plugins)
-        is_judged = not self.judge or (self.judge.scorer.cacheable and not self.judge.met_failures)
-        return is_versioned and is_judged and self.filters.settled
+        return is_versioned and (not self.judge or self.judge.is_settled) and self.filters.settled
 
     def _candidates(self, filtered: Filtered, seed: int) -> Candidates:
         pool, thresholds = self.pool, self.thresholds

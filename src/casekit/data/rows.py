@@ -16,7 +16,7 @@ import pyarrow as pa
 import xxhash
 from pydantic_core import from_json
 
-from casekit.data.labelled import is_gated
+from casekit.data.labelled import is_gated, is_labelled
 from casekit.data.memory import MemoryShard
 from casekit.data.settings import SourceSettings
 from casekit.data.shards import FileShard, open_shard
@@ -110,9 +110,9 @@ def load_rows(source: SourceSettings) -> Rows:
         raise CasekitError(f"{source.path} has no rows. Check that it is the right file and was saved whole.")
     if other := next((shard for shard in found if shard.is_text != found[0].is_text), None):
         raise CasekitError(f"{found[0].name} and {other.name} are of different formats. Give files of one format.")
-    # In a folder or a glob, only a file's own name may tell that its rows are gated.
-    named = [shard.name for shard in found if is_gated(Path(shard.name).name)]
-    return Rows(found, () if is_gated(Path(str(source.path)).name) else set(named))
+    # A name may be all that marks rows as gated, and a dataset that is made of them has another.
+    is_named = is_labelled({}, {"path": str(source.path), "name": source.name, "split": source.split})
+    return Rows(found, {shard.name for shard in found if is_named or is_gated(Path(shard.name).name)})
 
 
 def _open_shards(source: SourceSettings) -> Iterator[Shard]:

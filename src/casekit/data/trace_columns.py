@@ -89,7 +89,7 @@ def trace_columns(mapping: ColumnMapping, *, numeric_responses: bool = False, an
         _refuse_rivals(mapping, columns)
     if answered and "thinking" not in columns and not _response_column(mapping, columns):
         raise mapping.missing("response")
-    mapping.refuse_two_names(columns)
+    mapping.refuse_two_names({f: n for f, n in columns.items() if answered or f not in (*_RESPONSE_FIELDS, "thinking")})
     return columns
 
 

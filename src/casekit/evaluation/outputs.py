@@ -73,7 +73,7 @@ class FileResponses:
                 raise CasekitError(f"{where}: an earlier row has this question with another answer. Fix one.")
             self._samples.append(response.sample(name, counts[question.id]))
             counts[question.id] += 1
-        gated = is_gated(name) or any(is_labelled(row, {"path": file}) for row in rows)
+        gated = is_gated(name) or any(map(is_labelled, rows))
         check_golds(questions.values(), file)
         self.benchmarks.append(Benchmark(name, list(questions.values()), gated))
         self.identity[name] = rows.version

@@ -65,8 +65,7 @@ def evaluate(
             note("%s", unread(some, from_file=bool(settings.outputs), may_quote=name not in gated))
     if evaluation.judge:
         judge_steps(samples, evaluation.judge, settings.part, executor)
-    final = not any(sample.steps_without_verdict for sample in samples)
-    final &= not evaluation.judge or evaluation.judge.scorer.cacheable
+    final = not evaluation.judge or evaluation.judge.is_settled
     if settings.frs and evaluation.rubric_judge:
         if settings.frs.confidence == "self_consistency":
             use_self_consistency(samples)

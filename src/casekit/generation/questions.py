@@ -5,7 +5,11 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from casekit.benchmarks.questions import in_full
+from casekit.curation.output import step_columns
+from casekit.data.cells import parse_list
 from casekit.data.columns import KNOWN_NAMES, ColumnMapping
+from casekit.data.conversation import is_conversation
 from casekit.data.endings import finish_reason
 from casekit.data.fields import Columns, as_label, build_trace, refuse_media, value_at
 from casekit.data.mixture import sources_of
@@ -14,6 +18,7 @@ from casekit.data.rows import load_rows
 from casekit.data.settings import DataSettings, TraceField
 from casekit.data.trace import BadRow, Trace
 from casekit.data.trace_columns import SAMPLE_LISTS, defines_tools, trace_columns
+from casekit.data.turns import is_one_exchange
 from casekit.data.values import conform
 from casekit.errors import CasekitError
 from casekit.runs.keys import fingerprint
@@ -36,7 +41,12 @@ class Questions:
         _refuse_tools(mapping)
         mapping.announce(self._columns.items())
         answered = {*SAMPLE_LISTS, *(name for field in _ANSWERED for name in KNOWN_NAMES[field])}
-        left = {*self._columns.values(), *mapping.called(answered), *settings.columns.values()}
+        left = {
+            *self._columns.values(),
+            *mapping.called(answered),
+            *settings.columns.values(),
+            *step_columns(self._rows.schema),
+        }
         # That an earlier response was cut off says nothing of the new ones.
         others = (each for each in self._rows.schema if not finish_reason({each.name: "length"}, ()))
         others = (each for each in others if not finish_reason({each.name: True}, ()))
@@ -55,18 +65,27 @@ class Questions:
             others = {each.name: conform(row[each.name], each.type) for each in self.columns_schema}
             try:
                 nested = {column: value_at(row, column) for column in self._columns.values()}
-                trace = build_trace(name, row | nested, self._columns, others, opened=False, formats=())
+                given = {field: column for field, column in self._columns.items() if nested[column] not in (None, [])}
+                trace = build_trace(name, row | nested, given, others, opened=False, formats=())
                 refuse_media(row, trace)
             except CasekitError as error:
                 yield BadRow(name, f"{self._rows.where(index)}: {error}")
             else:
-                yield replace(trace, thinking="", attempt="", finish_reason=None)
+                yield replace(
+                    trace,
+                    question=in_full(trace.question, row, trace.gold),
+                    thinking="",
+                    attempt="",
+                    finish_reason=None,
+                )
 
 
 def _columns(mapping: ColumnMapping) -> Columns:
-    """Choose the prompt's columns as for traces. There, a question beside its response overrules the messages."""
+    """Choose the prompt's columns as for traces. Beside a question, messages count if they are that one exchange."""
     found = trace_columns(mapping, answered=False)
-    is_apart = "question" in found and found.keys() & {"attempt", "response"}
+    chats = map(parse_list, mapping.values(found.get("messages", "")))
+    is_prompt = "question" not in mapping.given and all(is_conversation(c) and is_one_exchange(c) for c in chats)
+    is_apart = "question" in found and (found.keys() & {"attempt", "response"} or not is_prompt)
     return {field: name for field, name in found.items() if field in _ASKED or (field == "messages" and not is_apart)}
 
 

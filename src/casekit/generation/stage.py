@@ -32,7 +32,7 @@ from casekit.runs.provenance import generation_origin
 from casekit.runs.records import GenerationRecord, StageRecord
 from casekit.runs.set_aside import replacing
 
-VERSION = 1
+VERSION = 2
 
 _RESPONSES_AT_ONCE = 16384
 """Enough to keep a node's engines busy, and few enough to hold in memory."""
@@ -107,7 +107,6 @@ class Teacher:
         done = [(trace, number, reply) for trace, number, reply in replies if isinstance(reply, Generation)]
         if refused := [reply for _, _, reply in replies if isinstance(reply, Failure)]:
             note("%d responses cannot be generated, the first because %s.", len(refused), refused[0].reason)
-        keys = self.questions.settings.model_dump(mode="json")
         answers = self.responder.answers([reply for _, _, reply in done])
         for (trace, number, reply), answer in zip(done, answers, strict=True):
             counts.update(questions=not number, responses=1, cut_off=not answer.is_finished, tokens=reply.tokens)
@@ -116,8 +115,7 @@ class Teacher:
                 "sample": number,
                 "finish_reason": reply.finish_reason,
                 "tokens": reply.tokens,
-                # The source's name may be all that marks a row as gated, and the dataset has another.
-                "gated": is_labelled({**trace.columns, "id": trace.id}, keys),
+                "gated": is_labelled({**trace.columns, "id": trace.id}),
             }
             whole = replace(trace, id=name, thinking=answer.thinking, attempt=answer.attempt)
             yield Keep(ScoredTrace(whole, ()), columns=columns)

@@ -85,15 +85,13 @@ def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrac
     wanted = list(dict.fromkeys(["relevance", "coherence", "correctness", *aspects, *map(str, listed)]))
     columns = _columns(mapping, wanted)
     mapping.announce(columns)
-    # Beside the plain form these common names mean something else, unless `label` has ProcessBench's -1.
-    has_first_errors = any(
-        str(value) in ("-1", "-1.0") for name in mapping.called(["label"]) for value in mapping.values(name)
-    )
-    traces, unrelated = [], ["rating", *["label"] * (not has_first_errors)]
+    # Beside the plain form `label` means something else, unless it has ProcessBench's -1.
+    has_first_errors = any(str(row[name]) in ("-1", "-1.0") for name in mapping.called(["label"]) for row in rows)
+    traces = []
     for index, row in enumerate(rows):
         filled = {name: value for name, at in reversed(columns) if (value := value_at(row, at)) not in (None, "")}
         try:
-            traces.append(_labelled(filled, wanted, rows.where(index), unrelated))
+            traces.append(_labelled(filled, wanted, rows.where(index), has_first_errors))
         except CasekitError as error:
             raise CasekitError(f"{rows.where(index)}: {error}") from None
     return traces
@@ -137,7 +135,7 @@ def _columns(mapping: ColumnMapping, aspects: Sequence[str]) -> list[tuple[str, 
     return [(name, column) for name, columns in found.items() for column in columns]
 
 
-def _labelled(row: Row, aspects: Sequence[str], where: str, unrelated: Sequence[str]) -> LabelledTrace:
+def _labelled(row: Row, aspects: Sequence[str], where: str, has_first_errors: bool) -> LabelledTrace:
     question, steps = row.get("question"), parse_list(row.get("steps"))
     if not isinstance(question, str) or not question.strip() or not isinstance(steps, list) or not steps:
         raise CasekitError("labelled steps need a `question` and a list of `steps`. Fill them in, or remove the row.")
@@ -145,17 +143,19 @@ def _labelled(row: Row, aspects: Sequence[str], where: str, unrelated: Sequence[
     if not all(isinstance(step, str) for step in steps):
         raise CasekitError("every step must be text. Put each in quotes.")
     check_size(question, "", "".join(steps), steps)
-    if contexts := parse_list(row.get("contexts")):
+    # In any file but the report's, a column of this name holds retrieved passages.
+    if "drawn_at_random" in row and (contexts := parse_list(row.get("contexts"))):
         if not (isinstance(contexts, list) and list(map(type, contexts)) == [str] * (len(steps) + 1)):
             raise CasekitError("`contexts` must be a list of texts, one for the question and one for each step.")
         question, *steps = map(InContext, [question, *steps], contexts)
 
     labels = {aspect: _per_step(row[aspect], len(steps), aspect) for aspect in aspects if aspect in row}
     if labels:
-        row = {name: value for name, value in row.items() if name not in unrelated}
+        is_own = {"label": has_first_errors, "rating": isinstance(parse_list(row.get("rating")), list)}
+        row = {name: value for name, value in row.items() if is_own.get(name, True)}
     first_error = next((read(row[name]) for name, read in _FIRST_ERROR.items() if name in row), None)
     source = where.rpartition(", ")[0]
-    if "rating" in row:
+    if "rating" in row and "relevance" not in labels:
         labels["relevance"] = _per_step(row["rating"], len(steps), "rating")
     first_error_only = first_error is not None and "correctness" not in labels
     if first_error is not None and first_error_only:

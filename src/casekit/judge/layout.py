@@ -178,6 +178,7 @@ def common_start(sequences: Sequence[list[int]]) -> list[int]:
 
 
 TOO_LONG = "the question and this step alone are longer than the judge's context"
+WHOLE_TOO_LONG = "the whole trace is longer than the judge's context"
 
 
 def window_starts(token_budget: int, gap: int, earlier: Sequence[int], last: Sequence[int]) -> list[int | None]:

@@ -78,9 +78,8 @@ class Pool:
 
     def claimed(self, indices: Iterable[int]) -> Iterator[ScoredTrace]:
         """Yield the usable rows, having told the store that they are a recipe's data, and which are gated."""
-        data = self.source.settings.model_dump(mode="json")
         for trace in self.usable(indices):
-            yield self.judge.store.claim(trace, is_labelled({**trace.trace.columns, "id": trace.id}, data))
+            yield self.judge.store.claim(trace, is_labelled({**trace.trace.columns, "id": trace.id}))
 
     def judge_fully(self, indices: Sequence[int], thresholds: Mapping[str, float]) -> tuple[Statistics, list[str]]:
         """Judge every step of these rows. Return their statistics, and their content keys.

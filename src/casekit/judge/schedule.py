@@ -32,7 +32,7 @@ class Schedule:
     def __init__(self, scorer: StepScorer[Any], store: ScoreStore) -> None:
         self.scorer, self.store = scorer, store
         self.judged_traces = 0
-        self.met_failures = False
+        self.failures: set[str] = set()
         # Failures are tried again by the next run, not by the next pass of this one.
         self._tried: set[str] = set()
 
@@ -54,8 +54,8 @@ class Schedule:
                     if not each.pending or (stop and all(map(stop, each.traces))):
                         del opened[key]
                         closed += 1
-                        failed = bool(each.traces[0].scores.failed)
-                        self.met_failures |= failed
+                        failed = each.traces[0].scores.failed
+                        self.failures.update(failed.values())
                         if failed and not each.pending:
                             self._tried.add(key)
                         yield from each.traces

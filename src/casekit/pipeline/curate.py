@@ -17,7 +17,7 @@ from casekit.data.trace import Trace
 from casekit.errors import CasekitError
 from casekit.integrations.wandb.stages import log_curation
 from casekit.pipeline import needs
-from casekit.pipeline.inputs import inputs_of
+from casekit.pipeline.inputs import counting_student, inputs_of
 from casekit.pipeline.publishing import gated_text
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Result
@@ -176,9 +176,7 @@ def _refuse_own_output(source: DataSettings, folder: Path) -> None:
 
 def student_tokens(curate: CurateSettings, train: TrainSettings | None) -> TokenCounter | None:
     """Count tokens exactly as training will. Return None if there is no student."""
-    if curate.student and (train is None or train.model != curate.student):
-        train = TrainSettings(model=curate.student, format=train.format if train else None)
-    if train is None:
+    if (train := counting_student(curate, train)) is None:
         return None
     from casekit.training.examples import Example, tokenise
     from casekit.training.student import Student

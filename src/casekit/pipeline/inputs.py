@@ -8,7 +8,7 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from casekit.runs.folder import CURATION, Trial
 from casekit.runs.keys import fingerprint
 from casekit.runs.records import CurationRecord, EvaluationRecord, Input, Inputs, StageName, StageRecord
 from casekit.settings import Settings, file_in
+from casekit.training.settings import TrainSettings
 
 _NAMES_FILES = re.compile(
     r".*\.(path|model|student|tokenizer|benchmarks|outputs|labels|chat_template_path|strategy|filters)(\.\d+)?"
@@ -34,10 +35,17 @@ def inputs_of(arm: Arm, stage: StageName, judged: bool = True, hashing: bool = T
     found = {}
     for key, value in _keys(arm, stage, judged).items():
         found[key] = Input(value=_short(value))
-        if hashing and (location := _location(key, value)) and (content := _content(location, arm.output_dir)):
+        if hashing and (location := _location(key, value)) and (content := content_of(location, arm.output_dir)):
             path = os.path.relpath(location, arm.output_dir.resolve())
             found[key] = Input(value=_short(value), path=path, content=content)
     return found
+
+
+def counting_student(curate: CurateSettings, train: TrainSettings | None) -> TrainSettings | None:
+    """Return the training whose tokens a curation counts, if there is a student."""
+    if curate.student and (train is None or train.model != curate.student):
+        return TrainSettings(model=curate.student, format=train.format if train else None)
+    return train
 
 
 class RecipeExpectation(Expectation):
@@ -45,7 +53,7 @@ class RecipeExpectation(Expectation):
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        self._content = cache(lambda location: _content(location, recipe.output_dir))
+        self._content = cache(lambda location: content_of(location, recipe.output_dir))
 
     def change(self, trial: Trial, stage: StageName, record: StageRecord) -> str | None:
         if record.inputs is None:
@@ -80,6 +88,8 @@ class RecipeExpectation(Expectation):
         return f"To renew it: {shlex.join(['casekit', 'run', *words, *chosen])}"
 
     def _difference(self, key: str, stored: Input | None, wanted: Mapping[str, Any]) -> str | None:
+        if stored and not stored.value:
+            return None
         location = _location(key, wanted.get(key))
         if stored and key in wanted and stored.value == _short(wanted[key]):
             return self._edit(stored, location)
@@ -109,8 +119,8 @@ def _keys(arm: Arm, stage: StageName, judged: bool) -> dict[str, Any]:
         curate = arm.curate or CurateSettings()
         sections = {"data": _given(arm.data), "judge": _given(arm.judge if judged else None)}
         sections["curate"] = _given(curate, {"export", *curate.unused_keys})
-        if curate.has_budget and arm.train and curate.student in (None, arm.train.model):
-            sections["train"] = {key: value for key, value in _given(arm.train).items() if key in _DECIDE_TOKENS}
+        if curate.has_budget and arm.train and (student := counting_student(curate, arm.train)):
+            sections["train"] = {key: value for key, value in _given(student).items() if key in _DECIDE_TOKENS}
         elif curate.max_tokens and not (curate.student or judged):
             sections["judge"] = {key: value for key, value in _given(arm.judge).items() if key == "model"}
     elif stage == "train":
@@ -154,14 +164,14 @@ def _location(key: str, value: Any) -> str | None:
     return None if is_built_in else os.path.expanduser(file)  # noqa: PTH111
 
 
-def _content(location: str, run: Path) -> str | None:
+def content_of(location: str, run: Path, skipped: Sequence[str] = _NO_DATA) -> str | None:
     """Hash a local file, folder or glob. Return None if there is no such thing, as for a Hub id."""
     path = Path(location)
     if (path / "config.json").is_file():
         return Checkpoint(location).version
     if path.is_dir():
         inside = (each for each in path.rglob("*") if "/." not in f"/{each.relative_to(path).as_posix()}")
-        files = [each for each in inside if each.suffix not in _NO_DATA]
+        files = [each for each in inside if each.suffix not in skipped]
         if run.resolve().is_relative_to(path.resolve()):
             files = [each for each in files if not each.resolve().is_relative_to(run.resolve())]
     else:

@@ -26,7 +26,7 @@ from casekit.data.settings import DataSettings
 from casekit.errors import CasekitError
 from casekit.evaluation.settings import FITTED_ON
 from casekit.judge.settings import MINI, MINI_VERSIONS
-from casekit.pipeline.inputs import inputs_of
+from casekit.pipeline.inputs import content_of, inputs_of
 from casekit.recipe.documents import RECIPE_DIR
 from casekit.recipe.loading import load_recipe
 from casekit.recipe.model import Arm, within_folder
@@ -99,7 +99,7 @@ def _migrate(folder: Path) -> None:
         old, stage = read_json(file), _STAGES[file.name]
         new = {"curate": _curation, "train": _training, "evaluate": _evaluation}[stage](old, file)
         if old.get("inputs") is not None:
-            new["inputs"] = _inputs(old["inputs"], arms.get(file.relative_to(folder).parts[1]), stage)
+            new["inputs"] = _inputs(old["inputs"], arms.get(file.relative_to(folder).parts[1]), stage, folder)
         write_json(file, new)
     for file in folder.glob("arms/**/*.origin.json"):
         file.unlink()
@@ -160,7 +160,7 @@ def _judge_name(name: str | None) -> str | None:
     return MINI_VERSIONS[0] if name == MINI else name
 
 
-def _inputs(stored: Fields, arm: Arm | None, stage: StageName) -> Fields:
+def _inputs(stored: Fields, arm: Arm | None, stage: StageName, run: Path) -> Fields:
     """Drop the keys that are gone or unread, and add a server's address and a budget's tokenizer, not recorded then."""
     unused = {f"curate.{key}" for key in arm.curate.unused_keys} if arm and arm.curate else set()
     thinking = fingerprint("thinking")[:16]
@@ -175,8 +175,13 @@ def _inputs(stored: Fields, arm: Arm | None, stage: StageName) -> Fields:
     wanted = inputs_of(arm, stage, hashing=False) if arm and getattr(arm, stage) else {}
     served = (key for key in wanted if key.endswith(".base_url") and key.replace("base_url", "engine") in stored)
     unjudged = inputs_of(arm, stage, judged=False, hashing=False) if arm and wanted and stage == "curate" else {}
-    counting = (key for key in unjudged if key.startswith(("train.", "judge.")) and key not in kept)
-    return kept | {key: wanted[key].to_dict() for key in (*served, *counting)}
+    unknown = {key: {"value": ""} for key in unjudged if key.startswith(("train.", "judge."))}
+    for each in (each for each in kept.values() if each.get("path")):
+        # A folder's logs were hashed with its data.
+        place = os.path.normpath(run.resolve() / each["path"])
+        if Path(place).is_dir() and content_of(place, run, [".md"]) == each["content"]:
+            each["content"] = content_of(place, run)
+    return unknown | kept | {key: wanted[key].to_dict() for key in served}
 
 
 def _settle_curation(seed: Path) -> None:

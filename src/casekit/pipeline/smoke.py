@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -133,12 +133,10 @@ def _rows_of(workspace: Workspace, generated: Mapping[str, tuple[DataSettings, i
     arms = {name: arm for name, arm in workspace.recipe.arms.items() if arm.data and (arm.curate or arm.train)}
     data = {name: generated[name][0] if arm.generate else arm.require_data() for name, arm in arms.items()}
     sources = {name: workspace.source(each) for name, each in data.items()}
-    keeps = any(arm.curate and arm.curate.keep_cut_off for arm in arms.values())
-    found = {
-        each: _Rows.of(each, max(_ROWS, *map(_batch_size, arms.values())), keeps) for each in set(sources.values())
-    }
+    wanted, rows_of = max([_ROWS, *map(_batch_size, arms.values())]), cache(_Rows.of)
     counts = {name: generated[name][1] if name in generated else len(each) for name, each in sources.items()}
-    return {name: replace(found[source], count=counts[name]) for name, source in sources.items()}
+    keeps = {name: bool(arm.curate and arm.curate.keep_cut_off) for name, arm in arms.items()}
+    return {name: replace(rows_of(each, wanted, keeps[name]), count=counts[name]) for name, each in sources.items()}
 
 
 def _alike(stages: Sequence[Stage], rows: Mapping[str, _Rows]) -> list[list[Stage]]:

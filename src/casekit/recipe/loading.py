@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,8 @@ def load_recipe(
         late = {key: value for key, value in given_to_all.items() if own.get(key, {}) is not None}
         document = merge(merge(merge(common, own), late), (given.get("arms") or {}).get(name) or {})
         try:
-            refuse_code(document := _completed(document, _section(common, "train") or _section(written, "train")))
+            places = (written, common, (written.get("arms") or {}).get(name) or {}, own)
+            refuse_code(document := _completed(document, reduce(merge, (_section(each, "train") for each in places))))
             arms[name] = Arm.parse(document, allow_code=allow_code).named(name)
         except CasekitError as error:
             raise CasekitError(f"In arm {name!r}: {error}" if whole.get("arms") else str(error)) from None
@@ -130,7 +132,7 @@ def _student(train: Document) -> Document:
 
 
 def _completed(document: Document, train: Document) -> Document:
-    """Fill in the defaults that one section takes from another. `train` is the recipe's, also if it is switched off."""
+    """Fill in the defaults that one section takes from another. `train` is the arm's, also if it is switched off."""
     for name in _MAIN_KEYS:
         _section(document, name)
     judge = _section(document, "judge")

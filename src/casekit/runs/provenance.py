@@ -145,8 +145,8 @@ def _source(source: Source) -> dict[str, Any]:
 
 # An address and an engine's arguments may hold a password or a key.
 _WITHHELD = {"base_url", "engine_args", "proxies", "token", "use_auth_token", "store", "device", "cache_dir"}
-_NO_HUB_ID = re.compile(r"(?:[^\W\d][\w.-]*/){2,}[^/\s]+|[\w./*-]+\.(?:jsonl?|parquet|arrow|[ct]sv|gz|py|ya?ml|jinja)")
-"""A relative path that shows itself as one, also from another working directory."""
+_NO_HUB_ID = re.compile(r"[\w./*-]+\.(?:jsonl?|parquet|arrow|[ct]sv|gz|py|ya?ml|jinja)")
+"""A relative path that its suffix shows to be one, also from another working directory."""
 # These may look like a path, as /no_think does.
 _TEXTS = {"system_prompt", "delimiters", "format", "step_separator", "aspects", "columns"}
 

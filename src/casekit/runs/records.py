@@ -49,7 +49,7 @@ class Input(Record):
     """One recipe key as a stage was given it."""
 
     value: str
-    """A hash, since a value may be long or private."""
+    """A hash, since a value may be long or private. Empty if it is not known."""
     path: str | None = None
     """The local file, folder or glob that the value names, from the run folder."""
     content: str | None = None

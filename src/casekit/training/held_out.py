@@ -67,7 +67,7 @@ def measure_held_out(
     wanted = fingerprint([training.fingerprint, source.version])
     if first_damaged([trial.held_out]) or read_table(trial.held_out)["fingerprint"][0].as_py() != wanted:
         keys = {Question(row.flat.question, ""): _key(row) for row in source if isinstance(row, Trace)}
-        copies = map(Copies(list(keys)).find_all, training.questions(trained_on))
+        copies = map(Copies(list(keys)).asked_in, training.questions(trained_on))
         examples, seen = held_out_examples(settings), {keys[match.question] for matches in copies for match in matches}
         model = saved_model(settings, trial)
         rows = [

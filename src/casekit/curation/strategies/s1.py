@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from casekit.benchmarks.questions import BOXED_REQUEST
+from casekit.benchmarks.questions import BOXED_REQUEST, in_full
 from casekit.curation.answers import Answered, can_check, check_answers, checking_identity
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Decision
@@ -20,7 +20,8 @@ from casekit.curation.strategy import Strategy
 from casekit.data.endings import as_flag
 from casekit.data.trace import Trace
 from casekit.defects.checks import cut_off
-from casekit.engines.base import Failure, write_up
+from casekit.engines.base import Failure
+from casekit.engines.responses import DecodingSettings, Responder
 from casekit.errors import CasekitError
 from casekit.judge.pool import Pool
 from casekit.notes import note
@@ -158,14 +159,15 @@ class _Unsolved(Filter):
         # All is solved before any is graded, so that the two models never share the memory.
         deque(self.solver.replies((None, self._prompt(trace)) for _, trace in pool.traces("Solving")), maxlen=0)
         model, counts = self.solver.settings.model, Counter[str]()
+        responder = Responder(self.solver.engine, DecodingSettings())
 
         def attempts() -> Iterator[tuple[int, Answered]]:
             for index, trace in pool.traces("Grading"):
                 reply = self.solver.stored(prompt) if (prompt := self._prompt(trace)) else None
                 if not prompt or isinstance(reply, Failure):
                     counts["ungradable"] += 1
-                elif reply and isinstance(text := write_up(reply), str):
-                    yield index, Answered(trace.question, text, trace.gold, columns=trace.columns)
+                elif reply and (answer := responder.answers([reply])[0]).is_finished:
+                    yield index, Answered(trace.question, answer.attempt, trace.gold, columns=trace.columns)
                 elif reply:
                     counts["cut_off"] += 1
 
@@ -188,4 +190,5 @@ class _Unsolved(Filter):
 
     def _prompt(self, trace: Trace) -> str | None:
         """Return the solver's prompt, or None where its reply could not be graded."""
-        return f"{trace.question}\n\n{BOXED_REQUEST}" if can_check(trace.question, trace.gold, self.grader) else None
+        question = in_full(trace.question, trace.columns, trace.gold)
+        return f"{question}\n\n{BOXED_REQUEST}" if can_check(trace.question, trace.gold, self.grader) else None

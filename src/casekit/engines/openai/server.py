@@ -80,8 +80,9 @@ class TokenCap:
 
 
 class _Fault(Exception):
-    def __init__(self, reason: str, refused: bool = False, broken: bool = False) -> None:
-        self.reason, self.refused, self.broken = reason, refused, broken
+    def __init__(self, reason: str, refused: bool = False, broken: bool = False, of_prompt: bool = False) -> None:
+        """`of_prompt` says that a refusal is of what was asked, and not of the key or its credit."""
+        self.reason, self.refused, self.broken, self.of_prompt = reason, refused, broken, of_prompt
 
 
 class _RateLimit(_Fault):
@@ -200,7 +201,7 @@ class Server:
             if self.stopped or (outages == self._outages and not fault.broken):
                 break
         # A server that answers the probe has refused this very prompt.
-        return Failure(self.stopped or fault.reason, permanent=fault.refused and not self.stopped)
+        return Failure(self.stopped or fault.reason, permanent=fault.of_prompt and not self.stopped)
 
     async def _send_within_limit(self, request: Request) -> Reply | Failure:
         """Send a request. While it is rate-limited it keeps its slot, so that fewer new ones are sent."""
@@ -307,7 +308,8 @@ class Server:
             )
         if error.status_code == 429:
             return _RateLimit(reason, error.response.headers)
-        return _Fault(reason, refused=error.status_code < 500 and error.status_code not in (408, 409))
+        code = error.status_code
+        return _Fault(reason, refused=code < 500 and code not in (408, 409), of_prompt=code in (400, 413, 422))
 
     def _message_of(self, error: openai.APIStatusError) -> str:
         """Return an error's message without the API key, which some servers quote back."""

@@ -16,7 +16,7 @@ from casekit.engines.base import Failure, Generation, write_up
 from casekit.engines.tree import Branch, Labels, PromptTree, Span
 from casekit.judge import prompts
 from casekit.judge.aspects import Aspect
-from casekit.judge.layout import common_start
+from casekit.judge.layout import WHOLE_TOO_LONG, common_start
 from casekit.judge.scorers.base import AS_A_VERDICT, TEMPLATE_TOKENS, GenerativeScorer, verdict_of, yes_fraction
 
 _LINE = re.compile(rf"^[^\w\n]*(?:step\s*)?(\d+)[^\w\n]+(yes|no){AS_A_VERDICT}", re.IGNORECASE | re.MULTILINE)
@@ -80,7 +80,7 @@ class BestOfN(GenerativeScorer[TracePrompts]):
 
     def judge(self, requests: Sequence[tuple[TracePrompts, int, int]]) -> list[list[Verdict]]:
         judgements = iter(self.vote([(message, trace.steps) for trace, _, _ in requests for message in trace.messages]))
-        unfit: Votes = [Failure("the whole trace is longer than the judge's context")]
+        unfit: Votes = [Failure(WHOLE_TOO_LONG)]
         verdicts = []
         for trace, start, stop in requests:
             aspects = [next(judgements) if trace.messages else [unfit * trace.steps] for _ in self.aspects]
