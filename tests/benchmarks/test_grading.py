@@ -348,3 +348,11 @@ def test_a_script_needs_no_main_guard(tmp_path):
 
 def test_a_closed_thinking_that_ends_on_its_answer_is_graded_as_in_an_evaluation():
     assert grade("<think>6*8.\n\nThe answer is 48.</think>", 48).correct
+
+
+@pytest.mark.parametrize(
+    ("inside", "gold"),
+    [("3个人每人6个苹果。所以一共有18个。", 18), ("18\nShe sells 9 at 2 each.", 18), ("No. It is not prime.", "No")],
+)
+def test_answer_tags_mark_only_a_bare_answer(inside, gold):
+    assert grade(f"<think>Hm.</think><answer>{inside}</answer>\n", gold).correct

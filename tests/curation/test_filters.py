@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 
 import pyarrow.parquet as pq
@@ -238,3 +239,10 @@ def test_offline_the_advice_for_a_benchmark_works(curated, filters, monkeypatch)
         curated(POOL, strategy="none", decontaminate="math500")
     done = curated(POOL, strategy="none", decontaminate=f"math500={filters['decontaminate']}")
     assert "copies a question of math500" in {each["reason"] for each in done.decisions}
+
+
+def test_a_benchmarks_own_rows_are_copies_though_their_story_is_apart(curated, real_data):
+    file = real_data / "benchmarks/svamp.jsonl"
+    rows = [json.loads(line) | {"response": "So."} for line in file.read_text().splitlines()[:50]]
+    own = rows[0] | {"ID": "own", "Body": "Owls hoot at night in the old barn", "Question": "Why do they?"}
+    assert curated([*rows, own], strategy="none", decontaminate=str(file)).ids == ["own"]

@@ -258,3 +258,24 @@ def test_a_source_that_is_told_how_to_read_has_another_version_than_one_that_gue
     rows = [{"question": f"{n}?", "response": "Hm.</think>4" if n else "4", "finish_reason": "stop"} for n in range(10)]
     guessed, told = (TraceSource(DataSettings(path=as_location(rows), starts_in_thinking=it)) for it in (None, True))
     assert list(guessed) != list(told) and guessed.version != told.version
+
+
+@pytest.mark.parametrize(
+    ("row", "question"),
+    [
+        ({"Body": "Ann has 3 pens"}, "Ann has 3 pens. Which?"),
+        ({"options": ["A)cod", "B)bat"]}, "Which?\n\nA) cod\nB) bat"),
+        ({"question": "Which? (A) cod (B) bat", "choices": ["cod", "bat"]}, "Which? (A) cod (B) bat"),
+        ({"options": {"top_k": 4, "seed": 2}}, "Which?"),
+        ({"choices": [{"text": "So."}, {"text": "No."}]}, "Which?"),
+        ({"body": '{"model": "m"}'}, "Which?"),
+    ],
+)
+def test_a_question_is_read_whole_and_only_once(row, question):
+    [trace] = read_traces([{"question": "Which?", "response": "B.", **row}])
+    assert trace.question == question == next(read_traces([trace])).question
+
+
+def test_a_column_that_is_read_as_another_field_is_no_story():
+    [trace] = read_traces([{"title": "How?", "body": "Like so."}], columns={"question": "title", "response": "body"})
+    assert trace.question == "How?"

@@ -165,7 +165,7 @@ def test_a_sections_number_may_be_spelled_as_exports_spell_it(tmp_path, number):
     assert trace.labels == {"relevance": [None, 0], "correctness": [None, 1]}
 
 
-@pytest.mark.parametrize("other", [{"label": 1}, {"label": "good"}, {"label": True}, {"rating": 4}])
+@pytest.mark.parametrize("other", [{"label": 1}, {"label": "good"}, {"label": True}, {"rating": 4}, {"rating": [4, 5]}])
 def test_beside_the_plain_form_a_common_name_means_something_else(tmp_path, other):
     assert read(tmp_path, {"relevance": [1, 1, 1], **other}).labels == {"relevance": [1, 1, 1]}
 

@@ -17,7 +17,7 @@ def solve(body):
     """The first of a question's samples to arrive may be any, so a reply depends on its seed alone."""
     number = int(asked(body).split()[2])
     if number == 3:
-        return completion(content="<think>Let me", finish="length")
+        return completion(content="<think>Let me", finish=("length", "model_length")[body["seed"] % 2])
     return completion(content=f"<think>We add.\n\nCats purr {body['seed']}.</think>So \\boxed{{{number + 2}}}.")
 
 
@@ -148,7 +148,7 @@ def test_a_local_model_generates(fresh, tiny_model):
     assert len({row["attempt"] for row in rows}) == 8 and all(0 < row["tokens"] <= 5 for row in rows)
 
 
-@pytest.mark.parametrize("refusal", [Raw(400), completion(content="", finish="content_filter")])
+@pytest.mark.parametrize("refusal", [Raw(400), Raw(403), completion(content="", finish="content_filter")])
 def test_a_question_that_the_server_refuses_does_not_hold_up_the_others(taught, server, refusal):
     server.answer = lambda body: refusal if "What is 2" in asked(body) else completion(content="It is 1.")
     result = taught("generate", "arm=plain")["arms"]["plain"]

@@ -205,3 +205,24 @@ def test_a_log_beside_the_data_is_no_part_of_it(fresh):
     fresh("curate", "data.path=pile")
     (fresh.folder / "pile/generate.log").write_text("Done.")
     assert stale(fresh("report", "data.path=pile")) == []
+
+
+def test_a_named_student_keeps_a_set_current_whoever_is_trained(fresh, tiny_model):
+    budget = ["curate.max_tokens=500", f"curate.student={tiny_model('qwen3')}"]
+    fresh("curate", *budget, "train=null")
+    assert stale(fresh("report", *budget)) == []
+
+
+def test_seeds_that_differ_only_in_an_incidental_key_are_pooled(fresh):
+    for words in (["seeds=0"], ["seeds=1", "data.max_unusable_fraction=0.9"]):
+        fresh("curate", "curate.strategy=random", "curate.size=2", *words)
+    assert list(casekit.load_run(fresh.out).arms["plain"].curations) == [0, 1]
+
+
+def test_what_an_out_of_date_arm_found_to_be_gated_stays_out_of_the_report(fresh):
+    secret = "Which quokka enzyme folds at 300 kelvin in the dark, and for how long does it stay so?"
+    fresh.write("gpqa.jsonl", [{"question": secret, "answer": "1"}])
+    fresh.write("traces.jsonl", [*traces(), traces(1)[0] | {"question": secret}])
+    fresh("curate", "arms.pruned.curate.decontaminate=gpqa.jsonl")
+    report = fresh("report", "arms.pruned.curate.decontaminate=gpqa.jsonl", "arms.pruned.curate.drop_defects=true")
+    assert stale(report) and "quokka" not in (fresh.out / "report.html").read_text()

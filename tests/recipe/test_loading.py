@@ -178,3 +178,6 @@ def test_the_untrained_model_needs_consent_to_run_code_too(recipe):
 def test_each_arm_that_is_not_trained_evaluates_its_own_student(recipe):
     arms = load_recipe(recipe(RECIPE.replace("2024:", "2024: {train: {model: other}}")), ["train=null"]).arms
     assert [arm.evaluate.model for arm in arms.values()] == ["student", "student", "other"]
+    assert (
+        load_recipe(recipe(RECIPE), ["train.model=mine", "arms.2024.train=null"]).arms["2024"].evaluate.model == "mine"
+    )

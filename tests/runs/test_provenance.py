@@ -10,3 +10,9 @@ def test_only_paths_are_shortened(tmp_path):
 def test_a_relative_path_is_known_from_another_folder():
     given = ["clients/acme/rows.jsonl", "clients/acme/j.py:score", "accounts/acme/models/r1", "Qwen/Qwen3-8B"]
     assert redact_paths(given) == ["rows.jsonl", "j.py:score", "accounts/acme/models/r1", "Qwen/Qwen3-8B"]
+
+
+def test_a_deep_folder_is_hidden_and_a_served_models_name_is_not():
+    served = {"engine": "openai", "model": "accounts/acme/models/r1"}
+    given = {"data": {"path": "clients/acme/secret"}, "train": {"model": "clients/acme/student"}, "judge": served}
+    assert redact_paths(given) == {"data": {"path": "secret"}, "train": {"model": "student"}, "judge": served}

@@ -11,11 +11,11 @@ from string import ascii_uppercase
 
 from casekit.benchmarks.marks import announcements, boxes, last_boxes, sentences
 from casekit.benchmarks.vocabulary import ANSWER, BECAUSE, CORRECT, IS, OPTION, OR, OTHER_SCRIPT
+from casekit.data.options import LETTERS
 
 Choices = Sequence[str] | None
 
 # Without the options at hand, as many as MMLU-Pro has.
-_MAX_OPTIONS = 10
 _REACH = 10_000
 _CONTEXT = 40
 
@@ -59,7 +59,7 @@ _OPENS_WITH_LETTER = re.compile(rf"(?!A (?!{BECAUSE}|{OR}|{IS})[a-z])[A-J](?![a-
 
 
 def letters_for(choices: Choices) -> str:
-    return ascii_uppercase[: len(choices) if choices else _MAX_OPTIONS]
+    return LETTERS[: len(choices)] if choices else LETTERS
 
 
 def find_choice(text: str, choices: Choices, marked_only: bool) -> set[str]:

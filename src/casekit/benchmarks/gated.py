@@ -16,7 +16,7 @@ from casekit.data.values import decoded_rows
 from casekit.errors import CasekitError
 from casekit.runs.files import read_batches, read_rows
 from casekit.runs.folder import CURATION
-from casekit.runs.records import CurationRecord, CurationSummary, EvaluationRecord, Source
+from casekit.runs.records import CurationRecord, EvaluationRecord, Source
 
 
 class GatedText:
@@ -47,15 +47,10 @@ class GatedText:
         """Whether a row is gated: it is labelled as from a gated benchmark, or asks one's question."""
         return is_labelled(row, data) or bool(self._questions and self._questions.find(row.get("question") or ""))
 
-    @staticmethod
-    def reasons(summary: CurationSummary) -> set[str]:
-        """Return the reasons under which decontamination removed rows that copy a gated question."""
-        return {reason for each in summary.filters for reason in each.get("gated_reasons", ())}
-
     def rows(self, folder: Path) -> set[str]:
         """Return the ids of the gated rows in the dataset that was curated into this folder."""
         record = CurationRecord.read(folder / CURATION)
-        data, removed = (record.settings.data, self._removed_from(record.source)) if record else (None, set())
+        data, removed = (record.settings.data, self.removed_from(record.source)) if record else (None, set())
         unread = set(RESPONSE_COLUMNS) - {"messages", "prompt"}
         return {
             row["id"]
@@ -65,13 +60,13 @@ class GatedText:
             if row["id"] in removed or self.covers(row | {"question": _asked(row)}, data)
         }
 
-    def _removed_from(self, source: Source) -> set[str]:
+    def removed_from(self, source: Source) -> set[str]:
         """Return the ids of the source's rows that any arm's decontamination found to copy a gated question."""
         return {
             row["id"]
             for file in [*self.run.glob(f"arms/*/{CURATION}"), *self.run.glob(f"arms/*/seed-*/{CURATION}")]
             if (record := CurationRecord.read(file)) and record.source.version == source.version
-            if (reasons := self.reasons(record.summary))
+            if (reasons := {reason for each in record.summary.filters for reason in each.get("gated_reasons", ())})
             for row in read_rows(file.with_name("decisions.parquet"), ["id", "reason"])
             if row["reason"] in reasons
         }

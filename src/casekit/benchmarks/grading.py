@@ -14,11 +14,11 @@ from casekit.benchmarks.asides import own_turn, without_asides
 from casekit.benchmarks.choices import find_choice, letters_for
 from casekit.benchmarks.equivalence import is_words, same_answer
 from casekit.benchmarks.marks import boxes, sentences
-from casekit.benchmarks.options import gold_letter
 from casekit.benchmarks.time_limit import verify_in_time
 from casekit.data.conversation import split_echo
 from casekit.data.delimiters import without_answer_tags
 from casekit.data.endings import is_unfinished, split_reply
+from casekit.data.options import gold_letter
 from casekit.data.trace import FinishReason
 from casekit.errors import CasekitError
 from casekit.notes import note
@@ -30,6 +30,7 @@ Outcome = Literal["right", "wrong", "cut_off", "unparseable"]
 Grader = Literal["casekit", "math_verify"]
 Gold = str | int | float | Decimal | Fraction
 
+_BARE_ANSWER = re.compile(r"-?\d[\d,]*(?:\.\d+)?|[A-Za-z]+\.?")
 _LETTER = re.compile(r"\$?(?:\\text(?:bf)?\{)? ?\(?([A-J])\)? ?\}?\$?")
 
 
@@ -85,10 +86,13 @@ def gold_answer(gold: Gold | None) -> str:
 
 def grade_attempt(attempt: str, gold: str, choices: Sequence[str] | None, cut_off: bool) -> Grade:
     """Grade a response whose thinking is already set aside."""
-    if (inside := without_answer_tags(attempt.strip())) != attempt.strip():
+    if (inside := without_answer_tags(attempt)) != attempt:
         # Around a phrase such tags mark the answer, and around sentences the whole write-up.
         first, *later = sentences(inside) or [""]
-        is_phrase = len(first.split()) == 1 or (not later and (is_words(gold) or not first.endswith((".", "。"))))
+        is_value = bool(_BARE_ANSWER.fullmatch(first)) and (
+            is_words(gold) or bool(choice_letter(gold)) or not first[0].isalpha()
+        )
+        is_phrase = is_value or (not later and (is_words(gold) or not first.endswith((".", "。"))))
         attempt = f"<answer>{inside}</answer>" if is_phrase else inside
     if cut_off and not boxes(attempt):
         # The last line may have lost its end: "The answer is 12" of 125.

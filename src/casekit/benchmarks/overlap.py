@@ -11,8 +11,8 @@ from itertools import chain
 from typing import Any
 
 from casekit.benchmarks.catalog import Benchmark
-from casekit.benchmarks.options import before_options
 from casekit.benchmarks.questions import Question
+from casekit.data.options import before_options
 
 VERSION = 2
 """Raise it with any change that moves matches, so that finished sets are curated again."""

@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, Self
 
-from casekit.benchmarks.choices import letters_for
 from casekit.benchmarks.grading import gold_answer
-from casekit.benchmarks.options import OptionColumns, gold_letter, options_in
-from casekit.data.cells import bare_name
+from casekit.data.asking import Asking
 from casekit.data.columns import KNOWN_NAMES, WHOLE_QUESTION, ColumnMapping
 from casekit.data.fields import as_label, check_size, question_of, refuse_total, value_at
+from casekit.data.options import gold_letter, options_in, with_options
 from casekit.data.text_files import CSV_SUFFIXES, format_suffix
 from casekit.errors import CasekitError
 from casekit.notes import note
@@ -54,10 +52,7 @@ class Question:
             # The order that the model sees decides the letters.
             options = listed
         letter = gold_letter(gold, options)
-        if options_in(text, letter) != tuple(options):
-            lines = (f"{label}) {option}" for label, option in zip(letters_for(options), options, strict=True))
-            text += "\n\n" + "\n".join(lines)
-        return cls(text + request, letter, tuple(options))
+        return cls(with_options(text, options) + request, letter, tuple(options))
 
     @cached_property
     def id(self) -> str:
@@ -69,18 +64,16 @@ class QuestionReader:
     def __init__(self, mapping: ColumnMapping) -> None:
         self._question = mapping.require("question", WHOLE_QUESTION)[0]
         self._gold = mapping.require("gold", _GOLD_COLUMNS)[0]
-        # SVAMP has the story in one column and what it asks in another.
-        self._body = next((name for name in mapping.called(["body"]) if not self._question.startswith(name)), None)
-        self._options = OptionColumns.of(mapping.sample[0])
+        self._asking = Asking(mapping, [self._question, self._gold])
         self._gpqa = mapping.called(_GPQA_CHOICES)
         self.is_gpqa = len(self._gpqa) == len(_GPQA_CHOICES)
 
     @property
     def columns(self) -> list[tuple[str, str]]:
         """Each field, and the column that it is read from."""
-        options = self._gpqa[1:] if self.is_gpqa else self._options.names
+        options = self._gpqa[1:] if self.is_gpqa else self._asking.options.names
         return [
-            *(("question", name) for name in (self._body, self._question) if name),
+            *(("question", name) for name in (self._asking.story, self._question) if name),
             ("answer", self._gpqa[0] if self.is_gpqa else self._gold),
             *(("choices", name) for name in options),
         ]
@@ -89,9 +82,7 @@ class QuestionReader:
         row = {**row, **{name: value_at(row, name) for name in (self._question, self._gold)}}
         row[self._question] = question_of(row, self._question)
         refuse_total(row[self._question], row)
-        question = _text(row, self._question)
-        if self._body and as_label(row[self._body]):
-            question = _after(_text(row, self._body), question)
+        question = self._asking.with_story(_text(row, self._question), row)
         check_size(question, "", "", None)
         if self.is_gpqa:
             # Ordered by a hash of the question: the same in every run, and different between questions.
@@ -99,22 +90,8 @@ class QuestionReader:
             shuffled = [_text(row, self._gpqa[place]) for place in order]
             return Question.of(question, ascii_uppercase[order.index(0)], shuffled, _REQUEST)
         gold = read_gold(row[self._gold])
-        choices = self._options.read(row, gold)
+        choices = self._asking.options.read(row, gold)
         return Question.of(question, gold, choices, _REQUEST if choices else "")
-
-
-def in_full(question: str, row: Row, gold: str | None) -> str:
-    """Return a row's question as a model has to be asked it: with its story and its options, if it has them apart."""
-    body = next((value.strip() for name, value in row.items() if bare_name(name) == "body" and type(value) is str), "")
-    text = _after(body, question) if body not in question else question
-    # Only an answer that is one of them shows that a column holds options.
-    with suppress(CasekitError):
-        text = Question.of(text, gold, OptionColumns.of(row).read(row, gold)).text if gold else text
-    return text
-
-
-def _after(body: str, question: str) -> str:
-    return f"{body if body[-1] in '.!?,。！？，' else body + '.'} {question}"
 
 
 def read_gold(value: Any) -> str:

@@ -10,10 +10,10 @@ from typing import Any, Literal, Self, TypeVar
 from casekit.benchmarks import grading
 from casekit.benchmarks.equivalence import shows_difference
 from casekit.benchmarks.marks import boxes
-from casekit.benchmarks.options import OptionColumns, options_in
 from casekit.benchmarks.questions import Question, read_gold
 from casekit.curation.models import AuxiliaryModel
 from casekit.data.endings import cut_off
+from casekit.data.options import OptionColumns, options_in
 from casekit.data.trace import Trace
 from casekit.engines.base import Failure
 from casekit.engines.cached import Reply

@@ -137,8 +137,8 @@ def _is_own_line(tag: re.Match[str]) -> bool:
 
 def without_answer_tags(attempt: str) -> str:
     for opening, closing in WRITE_UP_TAGS:
-        if attempt.startswith(opening) and attempt.endswith(closing):
-            return attempt.removeprefix(opening).removesuffix(closing).strip()
+        if (text := attempt.strip()).startswith(opening) and text.endswith(closing):
+            return text.removeprefix(opening).removesuffix(closing).strip()
     return attempt
 
 

@@ -28,7 +28,7 @@ SPELLINGS: dict[FinishReason, tuple[str, ...]] = {
         *("content_filter", "refusal", "pause_turn", "content_filtered", "guardrail_intervened"),
         *("safety", "recitation", "blocklist", "prohibited_content", "spii", "abort", "error", "repetition"),
     ),
-    "stop": ("stop", "end_turn", "stop_sequence", "eos_token", "finish"),
+    "stop": ("stop", "end_turn", "stop_sequence", "eos", "eos_token", "finish"),
 }
 
 _FINAL_ANSWER = re.compile(r"(?:\*\*)?Final Answer(?::|\*\*)")
@@ -49,7 +49,12 @@ _PLAIN_SPELLINGS = {reason: set(map(bare_name, names)) for reason, names in SPEL
 def finish_reason(row: Mapping[str, Any], response_columns: Collection[str]) -> FinishReason | None:
     """Return why the row says that generation ended. Where it says several things, the worst holds."""
     own = {bare_name(name) for column in response_columns for name in (column, column.partition(".")[0])}
-    stated = set(_stated(row, own | _PLAIN_HOLDERS))
+    return reason_of(*_stated(row, own | _PLAIN_HOLDERS))
+
+
+def reason_of(*spelt: str) -> FinishReason | None:
+    """Read providers' finish reasons."""
+    stated = set(map(bare_name, spelt))
     return next((reason for reason, spellings in _PLAIN_SPELLINGS.items() if stated & spellings), None)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from casekit.data.cells import bare_name
+from casekit.data.endings import as_flag
 
 _LONGEST_LABEL = 100
 _QUOTED_LABEL = re.compile(r"""["']([^"'\s]{1,100})["']""")
@@ -29,7 +30,7 @@ def is_labelled(row: Mapping[str, Any], data: Mapping[str, Any] | None = None) -
     has_its_columns = any(
         bare_name(name) == "incorrectanswer3" and value not in (None, "") for name, value in row.items()
     )
-    return row.get("gated") is True or has_its_columns or _names_gated([*names, *labels])
+    return as_flag(row.get("gated")) is True or has_its_columns or _names_gated([*names, *labels])
 
 
 def _names_gated(value: Any) -> bool:

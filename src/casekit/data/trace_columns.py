@@ -67,7 +67,7 @@ def trace_columns(mapping: ColumnMapping, *, numeric_responses: bool = False, an
     """
     given = mapping.given
     columns: Columns = {field: name for field, name in given.items() if name is not None}
-    if not given.keys() - {"label"} and _is_curated(mapping):
+    if not given.keys() - {"label"} and is_curated(mapping):
         # A curated dataset. What it carries from its own source may bear a known name, such as `steps`.
         samples = (turns for turns in map(parse_list, mapping.values("messages")) if is_conversation(turns))
         has_turns = "tools" in mapping.names or not all(map(is_one_exchange, samples))
@@ -167,7 +167,7 @@ def refuse_unread_thinking(mapping: ColumnMapping, columns: Columns) -> None:
 
 def label_column(mapping: ColumnMapping) -> str | None:
     """Return the column by which TRL's unpaired preference sets say whether a response is desirable."""
-    for name in () if _is_curated(mapping) else mapping.called(["label"]):
+    for name in () if is_curated(mapping) else mapping.called(["label"]):
         if (values := mapping.values(name)) and all(str(value).lower() in ("true", "false") for value in values):
             return name
     return None
@@ -180,7 +180,7 @@ def may_be_reference(mapping: ColumnMapping, columns: Columns) -> bool:
     return is_guess and "thinking" not in columns and not _has_tags(mapping.values(name))
 
 
-def _is_curated(mapping: ColumnMapping) -> bool:
+def is_curated(mapping: ColumnMapping) -> bool:
     return {*_CURATED, "messages"} <= set(mapping.names)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from casekit.benchmarks.catalog import Benchmark, name_files
-from casekit.benchmarks.options import OptionColumns
 from casekit.benchmarks.questions import Question, check_golds, read_gold
 from casekit.data.cells import parse_list
 from casekit.data.columns import ColumnMapping
@@ -114,7 +113,6 @@ class _Reader(TraceReader):
         if self.columns["gold"] == self.columns.get("response"):
             raise mapping.missing("response")
         self.needs_probabilities = settings.needs_probabilities
-        self.options = OptionColumns.of(mapping.sample[0], taken=self.columns.values())
         self.logprobs = next(iter(mapping.called(["token_logprobs"])), None)
         self.opened = prompt_opened_thinking(self.responses(mapping.rows))
         if may_be_reference(mapping, self.columns):
@@ -124,7 +122,7 @@ class _Reader(TraceReader):
                 f"wrote it, say so with evaluate.columns.response={name}."
             )
         self.check_guess(self.opened, "Say which in a `finish_reason` column: `length` if cut off, and `stop` if not.")
-        also = [("choices", name) for name in self.options.names]
+        also = [("choices", name) for name in self.asking.options.names]
         self.announce(self.opened, [*also, *([("token_logprobs", self.logprobs)] if self.logprobs else [])])
 
     def read(self) -> Iterator[_Response]:
@@ -144,7 +142,7 @@ class _Reader(TraceReader):
     def _response(self, index: int, row: Row, doc: str) -> _Response:
         trace = self.trace("", row, {}, opened=self.opened)
         gold = read_gold(row[self.columns["gold"]])
-        choices = self.options.read(row, gold)
+        choices = self.asking.options.read(row, gold)
         question = Question.of(trace.question.strip(), gold, choices)
         logprobs = parse_list(row[self.logprobs]) if self.logprobs else None
         if (probabilities := _probabilities(logprobs, self.needs_probabilities)) is None:

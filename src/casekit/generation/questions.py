@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from casekit.benchmarks.questions import in_full
 from casekit.curation.output import step_columns
+from casekit.data.asking import Asking
 from casekit.data.cells import parse_list
 from casekit.data.columns import KNOWN_NAMES, ColumnMapping
 from casekit.data.conversation import is_conversation
@@ -37,6 +37,7 @@ class Questions:
         self._count = min(len(self._rows), settings.limit or len(self._rows))
         mapping = ColumnMapping(self._rows, str(settings.path), settings.columns)
         self._columns = _columns(mapping)
+        self._asking = Asking(mapping, [*self._columns.values(), *settings.columns.values()])
         refuse_unknown_template(mapping, self._columns)
         _refuse_tools(mapping)
         mapping.announce(self._columns.items())
@@ -71,9 +72,11 @@ class Questions:
             except CasekitError as error:
                 yield BadRow(name, f"{self._rows.where(index)}: {error}")
             else:
+                is_plain = trace.question == nested.get(self._columns.get("question", ""))
+                question = self._asking.whole(trace.question, row, trace.gold) if is_plain else trace.question
                 yield replace(
                     trace,
-                    question=in_full(trace.question, row, trace.gold),
+                    question=question,
                     thinking="",
                     attempt="",
                     finish_reason=None,

@@ -85,16 +85,28 @@ def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrac
     wanted = list(dict.fromkeys(["relevance", "coherence", "correctness", *aspects, *map(str, listed)]))
     columns = _columns(mapping, wanted)
     mapping.announce(columns)
-    # Beside the plain form `label` means something else, unless it has ProcessBench's -1.
-    has_first_errors = any(str(row[name]) in ("-1", "-1.0") for name in mapping.called(["label"]) for row in rows)
+    unrelated = _unrelated(mapping)
     traces = []
     for index, row in enumerate(rows):
         filled = {name: value for name, at in reversed(columns) if (value := value_at(row, at)) not in (None, "")}
         try:
-            traces.append(_labelled(filled, wanted, rows.where(index), has_first_errors))
+            traces.append(_labelled(filled, wanted, rows.where(index), unrelated))
         except CasekitError as error:
             raise CasekitError(f"{rows.where(index)}: {error}") from None
     return traces
+
+
+def _unrelated(mapping: ColumnMapping) -> set[str]:
+    """Name the public sets' columns that mean something else beside the plain form, as their values show."""
+    labels, ratings = (
+        [row[name] for name in mapping.called([key]) for row in mapping.rows] for key in ("label", "rating")
+    )
+    lists = [parse_list(each) for each in ratings if each is not None]
+    is_own = {
+        "label": any(str(each) in ("-1", "-1.0") for each in labels),
+        "rating": all(isinstance(each, list) and all(one in (0, 1, None) for one in each) for each in lists),
+    }
+    return {name for name in is_own if not is_own[name]}
 
 
 def _labelled_turns(trace: Trace | BadRow, source: str) -> LabelledTrace:
@@ -135,7 +147,7 @@ def _columns(mapping: ColumnMapping, aspects: Sequence[str]) -> list[tuple[str, 
     return [(name, column) for name, columns in found.items() for column in columns]
 
 
-def _labelled(row: Row, aspects: Sequence[str], where: str, has_first_errors: bool) -> LabelledTrace:
+def _labelled(row: Row, aspects: Sequence[str], where: str, unrelated: set[str]) -> LabelledTrace:
     question, steps = row.get("question"), parse_list(row.get("steps"))
     if not isinstance(question, str) or not question.strip() or not isinstance(steps, list) or not steps:
         raise CasekitError("labelled steps need a `question` and a list of `steps`. Fill them in, or remove the row.")
@@ -151,8 +163,7 @@ def _labelled(row: Row, aspects: Sequence[str], where: str, has_first_errors: bo
 
     labels = {aspect: _per_step(row[aspect], len(steps), aspect) for aspect in aspects if aspect in row}
     if labels:
-        is_own = {"label": has_first_errors, "rating": isinstance(parse_list(row.get("rating")), list)}
-        row = {name: value for name, value in row.items() if is_own.get(name, True)}
+        row = {name: value for name, value in row.items() if name not in unrelated}
     first_error = next((read(row[name]) for name, read in _FIRST_ERROR.items() if name in row), None)
     source = where.rpartition(", ")[0]
     if "rating" in row and "relevance" not in labels:

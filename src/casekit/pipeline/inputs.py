@@ -26,7 +26,6 @@ from casekit.training.settings import TrainSettings
 _NAMES_FILES = re.compile(
     r".*\.(path|model|student|tokenizer|benchmarks|outputs|labels|chat_template_path|strategy|filters)(\.\d+)?"
 )
-_DECIDE_TOKENS = ("model", "format", "chat_template_path")
 _NO_DATA = (".md", ".log", ".out", ".err")
 
 
@@ -39,6 +38,11 @@ def inputs_of(arm: Arm, stage: StageName, judged: bool = True, hashing: bool = T
             path = os.path.relpath(location, arm.output_dir.resolve())
             found[key] = Input(value=_short(value), path=path, content=content)
     return found
+
+
+def locations_of(arm: Arm, stage: StageName) -> dict[str, str]:
+    """Return the local paths that a stage's keys may name."""
+    return {key: place for key, value in _keys(arm, stage, True).items() if (place := _location(key, value))}
 
 
 def counting_student(curate: CurateSettings, train: TrainSettings | None) -> TrainSettings | None:
@@ -120,7 +124,8 @@ def _keys(arm: Arm, stage: StageName, judged: bool) -> dict[str, Any]:
         sections = {"data": _given(arm.data), "judge": _given(arm.judge if judged else None)}
         sections["curate"] = _given(curate, {"export", *curate.unused_keys})
         if curate.has_budget and arm.train and (student := counting_student(curate, arm.train)):
-            sections["train"] = {key: value for key, value in _given(student).items() if key in _DECIDE_TOKENS}
+            deciding = ("model", "format", "chat_template_path") if student is arm.train else ("format",)
+            sections["train"] = {key: value for key, value in _given(student).items() if key in deciding}
         elif curate.max_tokens and not (curate.student or judged):
             sections["judge"] = {key: value for key, value in _given(arm.judge).items() if key == "model"}
     elif stage == "train":

@@ -26,7 +26,7 @@ from casekit.data.settings import DataSettings
 from casekit.errors import CasekitError
 from casekit.evaluation.settings import FITTED_ON
 from casekit.judge.settings import MINI, MINI_VERSIONS
-from casekit.pipeline.inputs import content_of, inputs_of
+from casekit.pipeline.inputs import content_of, inputs_of, locations_of
 from casekit.recipe.documents import RECIPE_DIR
 from casekit.recipe.loading import load_recipe
 from casekit.recipe.model import Arm, within_folder
@@ -176,11 +176,13 @@ def _inputs(stored: Fields, arm: Arm | None, stage: StageName, run: Path) -> Fie
     served = (key for key in wanted if key.endswith(".base_url") and key.replace("base_url", "engine") in stored)
     unjudged = inputs_of(arm, stage, judged=False, hashing=False) if arm and wanted and stage == "curate" else {}
     unknown = {key: {"value": ""} for key in unjudged if key.startswith(("train.", "judge."))}
-    for each in (each for each in kept.values() if each.get("path")):
+    named = locations_of(arm, stage) if arm and wanted else {}
+    for key, each in kept.items():
         # A folder's logs were hashed with its data.
-        place = os.path.normpath(run.resolve() / each["path"])
-        if Path(place).is_dir() and content_of(place, run, [".md"]) == each["content"]:
-            each["content"] = content_of(place, run)
+        beside = os.path.normpath(run.resolve() / each["path"]) if each.get("path") else None
+        for place in filter(None, [beside, beside and named.get(key)]):
+            if Path(place).is_dir() and content_of(place, run, [".md"]) == each["content"]:
+                each["content"] = content_of(place, run)
     return unknown | kept | {key: wanted[key].to_dict() for key in served}
 
 

@@ -18,6 +18,7 @@ from casekit.recipe.model import Recipe
 from casekit.runs.files import leftovers
 from casekit.runs.folder import RECIPE, Trial, claimed
 from casekit.runs.reader import read_curation, read_evaluation, read_training
+from casekit.runs.records import StageRecord
 
 logger = logging.getLogger(__name__)
 
@@ -95,8 +96,17 @@ def _seeds(run: Path, arm: str, last: list[int]) -> list[int]:
     return sorted(seeds) or [0]
 
 
+def _decided_by(record: StageRecord) -> Any:
+    """Return a record's inputs and the revisions that it found, or where those are not known its whole recipe."""
+    assert record.origin
+    if record.inputs is None:
+        return {**record.origin["recipe"], "seeds": None}
+    revisions = [record.origin.get(key, {}).get("revision") for key in ("source", "student")]
+    return {key: each.content or each.value for key, each in record.inputs.items()}, revisions
+
+
 def _made_with(trial: Trial) -> dict[str, Any]:
     curation = read_curation(trial) if trial.curated == trial.folder else None
     records = {"dataset": curation and curation.record, "model": read_training(trial)}
-    found = {kind: {**each.origin["recipe"], "seeds": None} for kind, each in records.items() if each and each.origin}
+    found = {kind: _decided_by(each) for kind, each in records.items() if each and each.origin}
     return found | ({"evaluation": record.setup} if (record := read_evaluation(trial)) else {})

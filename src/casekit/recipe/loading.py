@@ -50,7 +50,7 @@ def load_recipe(
         late = {key: value for key, value in given_to_all.items() if own.get(key, {}) is not None}
         document = merge(merge(merge(common, own), late), (given.get("arms") or {}).get(name) or {})
         try:
-            places = (written, common, (written.get("arms") or {}).get(name) or {}, own)
+            places = [each for whose in (written, given) for each in (whose, (whose.get("arms") or {}).get(name) or {})]
             refuse_code(document := _completed(document, reduce(merge, (_section(each, "train") for each in places))))
             arms[name] = Arm.parse(document, allow_code=allow_code).named(name)
         except CasekitError as error:

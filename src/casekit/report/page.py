@@ -20,7 +20,6 @@ from casekit.report.answer import answer, what_was_done
 from casekit.report.browser import TraceSample, page_data
 from casekit.report.funnel import commonest
 from casekit.report.pools import CuratedPool, ScoredPool, curated_pool, scored_pool
-from casekit.report.rows import DROPPED
 from casekit.report.settings import ReportSettings
 from casekit.runs.current import ArmResults, Expectation, read_arms
 from casekit.runs.files import atomic_write
@@ -89,13 +88,7 @@ def write_report(
 
 def _withheld(curated: Sequence[CuratedPool], samples: Sequence[TraceSample], gated_text: GatedText) -> set[str]:
     """Return the ids of the rows whose text is gated. What one arm has found out about a row holds for every arm."""
-    ids = {
-        name
-        for pool in curated
-        if (reasons := gated_text.reasons(pool.curation.summary))
-        for name, (outcome, reason) in pool.row_outcomes.outcomes.items()
-        if outcome == DROPPED and reason in reasons
-    }
+    ids = {name for pool in curated for name in gated_text.removed_from(pool.curation.record.source)}
     sources = {pool.arm.name: pool.curation.record.settings.data for pool in curated}
     for sample in samples:
         for row in sample.rows:

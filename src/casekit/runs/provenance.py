@@ -137,7 +137,7 @@ def _source(source: Source) -> dict[str, Any]:
     if source.parts:
         return {"name": source.path, "on_hub": False, "revision": None, "parts": [*map(_source, source.parts.values())]}
     return {
-        "name": redact_paths(source.path),
+        "name": redact_paths(source.path, "path"),
         "on_hub": not is_local(source.path),
         "revision": source.revision,
     }
@@ -145,8 +145,8 @@ def _source(source: Source) -> dict[str, Any]:
 
 # An address and an engine's arguments may hold a password or a key.
 _WITHHELD = {"base_url", "engine_args", "proxies", "token", "use_auth_token", "store", "device", "cache_dir"}
-_NO_HUB_ID = re.compile(r"[\w./*-]+\.(?:jsonl?|parquet|arrow|[ct]sv|gz|py|ya?ml|jinja)")
-"""A relative path that its suffix shows to be one, also from another working directory."""
+_FILE = re.compile(r"[\w./*-]+\.(?:jsonl?|parquet|arrow|[ct]sv|gz|py|ya?ml|jinja)")
+_LOCATIONS = {"path", "model", "student", "tokenizer", "benchmarks", "outputs"}
 # These may look like a path, as /no_think does.
 _TEXTS = {"system_prompt", "delimiters", "format", "step_separator", "aspects", "columns"}
 
@@ -163,15 +163,19 @@ def without_folders(sentence: str) -> str:
     return re.sub(r"[^\s'\"(=]*/[^\s'\",:)]*[\w]", lambda found: redact_paths(found[0]), sentence)
 
 
-def redact_paths(value: Any) -> Any:
+def redact_paths(value: Any, key: str = "") -> Any:
     """Remove this machine's folders, addresses and keys from settings. A local file keeps its own name only."""
     if isinstance(value, Mapping):
-        return {
-            key: each if key in _TEXTS else redact_paths(each) for key, each in value.items() if key not in _WITHHELD
-        }
+        # A server's name for a model may have any form.
+        texts = _TEXTS | (
+            {"model"} if value.get("engine") == "openai" and not is_local(str(value.get("model"))) else set()
+        )
+        return {k: each if k in texts else redact_paths(each, k) for k, each in value.items() if k not in _WITHHELD}
     if isinstance(value, list):
-        return [redact_paths(each) for each in value]
+        return [redact_paths(each, key) for each in value]
     if not isinstance(value, str) or "/" not in value or value.startswith("<"):
         return value
     file = file_in(value)[1]
-    return value.replace(file, Path(file).name, 1) if is_local(file) or _NO_HUB_ID.fullmatch(file) else value
+    # A Hub id has one slash, and no file's suffix. That tells a relative path from another working directory too.
+    is_path = is_local(file) or _FILE.fullmatch(file) or (key in _LOCATIONS and file.count("/") > 1)
+    return value.replace(file, Path(file).name, 1) if is_path else value

@@ -22,7 +22,7 @@ from casekit.training.held_out import held_out_source
 from casekit.training.settings import TrainSettings
 from casekit.training.student import Student, given_template
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to how rows become tokens, so that the tokens of finished models are checked again."""
 
 # What these keys do shows in the trained tokens, or in the student's weights.

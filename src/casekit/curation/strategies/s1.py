@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from casekit.benchmarks.questions import BOXED_REQUEST, in_full
+from casekit.benchmarks.questions import BOXED_REQUEST
 from casekit.curation.answers import Answered, can_check, check_answers, checking_identity
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Decision
@@ -190,5 +190,4 @@ class _Unsolved(Filter):
 
     def _prompt(self, trace: Trace) -> str | None:
         """Return the solver's prompt, or None where its reply could not be graded."""
-        question = in_full(trace.question, trace.columns, trace.gold)
-        return f"{question}\n\n{BOXED_REQUEST}" if can_check(trace.question, trace.gold, self.grader) else None
+        return f"{trace.question}\n\n{BOXED_REQUEST}" if can_check(trace.question, trace.gold, self.grader) else None

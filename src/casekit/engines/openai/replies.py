@@ -7,6 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
+from casekit.data.endings import reason_of
 from casekit.data.formats import FORMATS
 from casekit.engines.base import NO_LABEL, Failure, Generation, finish_of
 
@@ -112,17 +113,17 @@ class Reply(BaseModel):
     def generation(self, with_probabilities: bool) -> Generation | Failure:
         choice, positions = self.choices[0], self.positions
         text = choice.message.text if choice.message else choice.text
-        if choice.finish_reason not in ("stop", "eos", "length"):
+        if (ended := reason_of(choice.finish_reason or "")) not in ("stop", "length"):
             reason = f"the server ended the reply with finish_reason={choice.finish_reason}"
             return Failure(reason, permanent=choice.finish_reason == "content_filter")
         # A model whose thinking is hidden has no content if it was still thinking at the limit.
-        if text is None and choice.finish_reason != "length":
+        if text is None and ended != "length":
             return Failure("the server's reply has no content")
         if not self.usage and not positions:
             return Failure("the server's reply does not say how many tokens it has")
         return Generation(
             text or "",
-            finish_of(choice.finish_reason, choice.stop_reason),
+            finish_of(ended, choice.stop_reason),
             self.usage.completion_tokens if self.usage else len(positions),
             [position.probability for position in positions] if with_probabilities and positions else None,
         )

@@ -309,7 +309,7 @@ class Server:
         if error.status_code == 429:
             return _RateLimit(reason, error.response.headers)
         code = error.status_code
-        return _Fault(reason, refused=code < 500 and code not in (408, 409), of_prompt=code in (400, 413, 422))
+        return _Fault(reason, refused=code < 500 and code not in (408, 409), of_prompt=code in (400, 403, 413, 422))
 
     def _message_of(self, error: openai.APIStatusError) -> str:
         """Return an error's message without the API key, which some servers quote back."""

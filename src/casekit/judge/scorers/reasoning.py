@@ -22,7 +22,7 @@ from casekit.judge.settings import JudgeSettings
 
 # "That verdict is right" speaks of a verdict, and is none.
 _VERDICT = re.compile(
-    rf"\bverdict\b(?: is(?!\W*(?:right|wrong)))?\W{{0,12}}(yes|no|right|wrong){AS_A_VERDICT}", re.IGNORECASE
+    rf"\bverdict\b(?: is(?! (?:right|wrong)))?\W{{0,12}}(yes|no|right|wrong){AS_A_VERDICT}", re.IGNORECASE
 )
 _QUOTED = re.compile(r"verdict\W+(?:yes|right)\W+or\W+verdict\W+(?:no|wrong)", re.IGNORECASE)
 _BARE = re.compile(r"\W*(yes|no)\W*", re.IGNORECASE)
@@ -41,7 +41,7 @@ def read_verdict(reply: Generation | Failure) -> bool | Failure:
     """Read a judge's Yes or No, or a grader's right or wrong."""
     if isinstance(text := write_up(reply), Failure):
         return text
-    text = without_answer_tags(text.strip())
+    text = without_answer_tags(text).strip()
     found = _VERDICT.findall(_QUOTED.sub("", text))
     if not found and (bare := _BARE.fullmatch(text.rpartition("\n")[2])):
         found = [bare.group(1)]

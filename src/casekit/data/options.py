@@ -8,13 +8,13 @@ from itertools import takewhile
 from string import ascii_uppercase
 from typing import Any, Self
 
-from casekit.benchmarks.choices import letters_for
 from casekit.data.cells import parse_list
 from casekit.data.columns import same_name
 from casekit.data.delimiters import without_end_tokens
 from casekit.data.fields import as_label, value_at
 from casekit.errors import CasekitError
 
+LETTERS = ascii_uppercase[:10]
 _LM_EVAL_PROMPT = "arguments.gen_args_0.arg_0"
 _LETTER = re.compile(r"\(?[a-jA-J]\)?")
 _OPTION_LINE = re.compile(r"^ *\(?([A-J])[.):] *(\S.*)", re.MULTILINE)
@@ -40,7 +40,7 @@ class OptionColumns:
 
         found = (
             called(f"option_{letter}", f"choice_{letter}", letter, f"option_{number}", f"choice_{number}")
-            for number, letter in enumerate(letters_for(None).lower(), 1)
+            for number, letter in enumerate(LETTERS.lower(), 1)
         )
         separate = tuple(takewhile(bool, found))
         return cls(called("choices", "options") or None, separate if len(separate) > 1 else ())
@@ -74,6 +74,14 @@ def options_in(question: str, gold: str) -> tuple[str, ...] | None:
     return tuple(texts) if is_chosen and len(texts) > 1 else None
 
 
+def with_options(question: str, options: Sequence[str]) -> str:
+    """List the options after the question, unless it shows each of them after a letter."""
+    text = " ".join(question.split())
+    shown = (re.search(rf"\b[A-J][.):]\W{{0,3}}?{re.escape(' '.join(each.split()))}", text) for each in options)
+    lines = (f"{letter}) {option}" for letter, option in zip(LETTERS, options, strict=False))
+    return question if all(shown) else question.rstrip() + "\n\n" + "\n".join(lines)
+
+
 def before_options(question: str) -> str:
     """Return a question without the options that it lists last."""
     starts = [line.start() for line in _OPTION_LINE.finditer(question) if line[1] == "A"]
@@ -81,7 +89,7 @@ def before_options(question: str) -> str:
 
 
 def gold_letter(gold: str, choices: Sequence[str]) -> str:
-    letters, bare = list(letters_for(choices)), gold.strip("().")
+    letters, bare = list(LETTERS[: len(choices)]), gold.strip("().")
     if bare in letters or (bare.upper() in letters and gold not in choices):
         return bare.upper()
     # A small number could be a text, or a place counted from 0 or from 1.
@@ -103,8 +111,8 @@ def _texts(value: Any) -> tuple[str, ...]:
     # Empty cells at the end are those of a question with fewer options than others have.
     if any(cells[len(texts) :]):
         raise CasekitError(f"option {len(texts) + 1} is empty, so those after it would change letters. Fill it in.")
-    if not 2 <= len(texts) <= len(letters_for(None)):
-        raise CasekitError(f"it has {len(texts)} options. Give 2 to {len(letters_for(None))}.")
+    if not 2 <= len(texts) <= len(LETTERS):
+        raise CasekitError(f"it has {len(texts)} options. Give 2 to {len(LETTERS)}.")
     # Only labels that every option has are labels, so "(a + b)(a - b)" and "A. thaliana" stay whole.
     while all(labels := [re.match(rf"\(?{ascii_uppercase[n]}[).:]\s*(?=\S)", text) for n, text in enumerate(texts)]):
         texts = [label.string[label.end() :] for label in labels if label]
