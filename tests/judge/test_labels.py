@@ -174,3 +174,13 @@ def test_a_public_sets_labels_stay_beside_added_ones_in_any_order(tmp_path):
     rows = [BASE | {"coherence": [1, 1, 1], "rating": [1, 0, 1], "label": 1, "contexts": ["A passage."]}] * 300
     path = write_rows(tmp_path / "labels.jsonl", [*rows, rows[0] | {"label": -1}])
     assert read_labels(DataSettings(path=path), ())[0].labels.keys() == {"coherence", "relevance", "correctness"}
+
+
+def test_raters_lists_count_beside_the_plain_form_and_a_question_is_read_whole(tmp_path):
+    row = {"correctness": [1, 1, 1], "rating": [[1, 1, 0], "0", None], "choices": ["x", "y"], "answer_correct": "nan"}
+    found = read(tmp_path, row)
+    assert (found.labels["relevance"], found.question, found.answer_correct) == (
+        [1, 0, None],
+        "Why?\n\nA) x\nB) y",
+        None,
+    )

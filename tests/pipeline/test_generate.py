@@ -148,7 +148,7 @@ def test_a_local_model_generates(fresh, tiny_model):
     assert len({row["attempt"] for row in rows}) == 8 and all(0 < row["tokens"] <= 5 for row in rows)
 
 
-@pytest.mark.parametrize("refusal", [Raw(400), Raw(403), completion(content="", finish="content_filter")])
+@pytest.mark.parametrize("refusal", [Raw(400), Raw(403), completion(content="", finish="SAFETY")])
 def test_a_question_that_the_server_refuses_does_not_hold_up_the_others(taught, server, refusal):
     server.answer = lambda body: refusal if "What is 2" in asked(body) else completion(content="It is 1.")
     result = taught("generate", "arm=plain")["arms"]["plain"]
@@ -194,6 +194,7 @@ CHAT = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in e
         ({"Body": "Ann has 3 pens", "Question": "How many?"}, "Ann has 3 pens. How many?"),
         ({"question": "Capital?", "choices": ["Oslo", "Rome"], "answer": "B"}, "Capital?\n\nA) Oslo\nB) Rome"),
         ({"question": "Why?", "options": {"top_k": 4, "seed": 2}, "answer": "So"}, "Why?"),
+        ({"instruction": "Pick.", "input": "Which?", "choices": ["x", "y"]}, "Pick.\n\nWhich?\n\nA) x\nB) y"),
         ({"prompt": "Why?", "messages": CHAT}, "Why?"),
         ({"question": "Why?", "messages": None}, "Why?"),
         ({"question": "Why?", "masked_thinking": [[0, 2]], "step_lengths": [2], "score": [0.1]}, "Why?"),

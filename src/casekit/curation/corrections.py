@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
+from casekit.data.options import before_options
 from casekit.data.scored import ScoredTrace, StepScores, TraceRef
 from casekit.errors import CasekitError
 from casekit.judge.labels import LabelledTrace
@@ -23,11 +24,11 @@ class Corrections:
         """Apply each labelled row to the traces of its question that hold its steps in a row. A later row wins."""
         rows_of: dict[tuple[str, ...], list[int]] = {}
         for number, row in enumerate(labelled):
-            rows_of.setdefault(tuple(row.question.split()), []).append(number)
+            rows_of.setdefault(tuple(before_options(row.question).split()), []).append(number)
         by_key: dict[str, dict[tuple[str, int], float]] = {}
         unmatched = set(range(len(labelled)))
         for trace in traces:
-            for number in rows_of.get(tuple(trace.question.split()), ()):
+            for number in rows_of.get(tuple(before_options(trace.question).split()), ()):
                 if (first := _find_steps(labelled[number], number, trace)) is None:
                     continue
                 unmatched.discard(number)

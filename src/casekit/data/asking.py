@@ -1,13 +1,16 @@
 """A row's whole question, where its source has the story or the options in columns of their own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from casekit.data.cells import parse_list
 from casekit.data.columns import ColumnMapping
-from casekit.data.fields import value_at
-from casekit.data.options import OptionColumns, gold_letter, with_options
+from casekit.data.fields import Columns, as_label, value_at
+from casekit.data.options import LETTERS, OptionColumns, gold_letter, with_options
+from casekit.data.trace import Trace
+from casekit.data.trace_columns import is_curated
 from casekit.errors import CasekitError
 
 
@@ -18,9 +21,14 @@ class Asking:
         # SVAMP has the story in one column and what it asks in another.
         self.story = next((name for name in mapping.called(["body"]) if name not in taken), None)
         self.options = OptionColumns.of(mapping.sample[0], taken)
+        found = [self.story, *self.options.names, *mapping.called(["arguments"])]
+        self.columns = [] if is_curated(mapping) else [name for name in found if name]
+        """Those that may add to a trace's question. A curated set's questions are whole already."""
 
     def with_story(self, question: str, row: Mapping[str, Any]) -> str:
-        story = row[self.story].strip() if self.story and isinstance(parse_list(row[self.story]), str) else ""
+        value = row[self.story] if self.story else None
+        # A request to an API has a `body` too.
+        story = "" if isinstance(parse_list(value), Mapping) else (as_label(value) or "").strip()
         if " ".join(story.split()) in " ".join(question.split()):
             return question
         return f"{story if story[-1] in '.!?,。！？，' else story + '.'} {question}"
@@ -29,11 +37,22 @@ class Asking:
         """Return the question with its story and its options."""
         question = self.with_story(question, row)
         with suppress(CasekitError):
-            if options := self.options.read(row, gold or ""):
-                listed = self.options.listed and parse_list(value_at(row, self.options.listed))
-                # Any but a plain list may be a server's options or replies, unless the answer is one of them.
-                if (isinstance(listed, list) and all(isinstance(each, str) for each in listed)) or gold_letter(
-                    gold or "", options
-                ):
-                    return with_options(question, options)
+            if (options := self.options.read(row, gold or "")) and self._are_options(row, options, gold or ""):
+                return with_options(question, options)
         return question
+
+    def completed(self, trace: Trace, row: Mapping[str, Any], columns: Columns) -> Trace:
+        """Make a trace's question whole. One that came as a turn or a prompt is all that the model was sent."""
+        cell = row.get(columns.get("question", ""))
+        is_plain = trace.question == cell or ("input" in columns and trace.question.startswith(str(cell)))
+        question = self.whole(trace.question, row, trace.gold) if is_plain and self.columns else trace.question
+        return trace if question == trace.question else replace(trace, question=question)
+
+    def _are_options(self, row: Mapping[str, Any], options: Sequence[str], gold: str) -> bool:
+        """Tell them from a server's options or replies, and from two responses under A and B."""
+        if not self.options.listed:
+            return len(options) > 2 or bool(gold_letter(gold, options))
+        listed = parse_list(value_at(row, self.options.listed))
+        if isinstance(listed, Mapping):
+            return "label" in listed or {str(key).upper() for key in listed} <= set(LETTERS)
+        return isinstance(listed, list) and all("label" in each for each in listed if isinstance(each, Mapping))

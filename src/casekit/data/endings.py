@@ -22,12 +22,13 @@ REASON_KEYS = (
 TRUNCATED_KEYS = ("truncated", "is_truncated", "was_truncated", "cut_off", "is_cut_off")
 # Where providers nest the reason. Any other mapping may be another model's reply, such as a grader's.
 _HOLDERS = ("body", "choices", "candidates", "message", "results", "details", "meta_info", "response_metadata")
+_REFUSALS = (
+    *("content_filter", "refusal", "content_filtered", "guardrail_intervened"),
+    *("safety", "recitation", "blocklist", "prohibited_content", "spii"),
+)
 SPELLINGS: dict[FinishReason, tuple[str, ...]] = {
     "length": ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
-    "error": (
-        *("content_filter", "refusal", "pause_turn", "content_filtered", "guardrail_intervened"),
-        *("safety", "recitation", "blocklist", "prohibited_content", "spii", "abort", "error", "repetition"),
-    ),
+    "error": (*_REFUSALS, "pause_turn", "abort", "error", "repetition"),
     "stop": ("stop", "end_turn", "stop_sequence", "eos", "eos_token", "finish"),
 }
 
@@ -56,6 +57,11 @@ def reason_of(*spelt: str) -> FinishReason | None:
     """Read providers' finish reasons."""
     stated = set(map(bare_name, spelt))
     return next((reason for reason, spellings in _PLAIN_SPELLINGS.items() if stated & spellings), None)
+
+
+def is_refusal(spelt: str) -> bool:
+    """Whether a finish reason says that a provider's filter ended the reply, as it would again."""
+    return bare_name(spelt) in map(bare_name, _REFUSALS)
 
 
 def cut_off(trace: Trace) -> str | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import takewhile
+from itertools import starmap, takewhile
 from string import ascii_uppercase
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from casekit.errors import CasekitError
 
 LETTERS = ascii_uppercase[:10]
 _LM_EVAL_PROMPT = "arguments.gen_args_0.arg_0"
+_MARK = "[.):．、）：]"
 _LETTER = re.compile(r"\(?[a-jA-J]\)?")
 _OPTION_LINE = re.compile(r"^ *\(?([A-J])[.):] *(\S.*)", re.MULTILINE)
 
@@ -75,11 +76,16 @@ def options_in(question: str, gold: str) -> tuple[str, ...] | None:
 
 
 def with_options(question: str, options: Sequence[str]) -> str:
-    """List the options after the question, unless it shows each of them after a letter."""
+    """List the options after the question, unless it shows them: a line each in any order, or after their labels."""
     text = " ".join(question.split())
-    shown = (re.search(rf"\b[A-J][.):]\W{{0,3}}?{re.escape(' '.join(each.split()))}", text) for each in options)
-    lines = (f"{letter}) {option}" for letter, option in zip(LETTERS, options, strict=False))
-    return question if all(shown) else question.rstrip() + "\n\n" + "\n".join(lines)
+
+    def is_shown(place: int, option: str) -> bool:
+        label = rf"(?<![A-Za-z\d])(?i:{LETTERS[place]}|{place + 1}){_MARK}\W{{0,3}}?"
+        return option == LETTERS[place] or bool(re.search(label + re.escape(" ".join(option.split())), text))
+
+    if all(starmap(is_shown, enumerate(options))) or sorted(options_in(question, "A") or ()) == sorted(options):
+        return question
+    return question.rstrip() + "\n\n" + "\n".join(f"{LETTERS[place]}) {option}" for place, option in enumerate(options))
 
 
 def before_options(question: str) -> str:
@@ -114,7 +120,7 @@ def _texts(value: Any) -> tuple[str, ...]:
     if not 2 <= len(texts) <= len(LETTERS):
         raise CasekitError(f"it has {len(texts)} options. Give 2 to {len(LETTERS)}.")
     # Only labels that every option has are labels, so "(a + b)(a - b)" and "A. thaliana" stay whole.
-    while all(labels := [re.match(rf"\(?{ascii_uppercase[n]}[).:]\s*(?=\S)", text) for n, text in enumerate(texts)]):
+    while all(labels := [re.match(rf"\(?{ascii_uppercase[n]}{_MARK}\s*(?=\S)", text) for n, text in enumerate(texts)]):
         texts = [label.string[label.end() :] for label in labels if label]
     return tuple(texts)
 

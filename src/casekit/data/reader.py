@@ -17,7 +17,7 @@ from casekit.data.fields import Columns, build_trace, finish_of, is_content_part
 from casekit.data.formats import known_formats
 from casekit.data.rows import Row
 from casekit.data.trace import Trace
-from casekit.data.trace_columns import SAMPLE_LISTS, is_curated, lacks_write_up, refuse_unread_thinking, trace_columns
+from casekit.data.trace_columns import SAMPLE_LISTS, lacks_write_up, refuse_unread_thinking, trace_columns
 from casekit.errors import CasekitError
 from casekit.notes import note
 
@@ -61,7 +61,6 @@ class TraceReader:
         """The column that each field is read from."""
         refuse_unread_thinking(mapping, self.columns)
         self.asking = Asking(mapping, self.columns.values())
-        self._is_whole = is_curated(mapping)
         self._thinking_only = lacks_write_up(mapping, self.columns)
         self.listed = self._listed_column()
         """The column that lists a row's responses, if there is one."""
@@ -82,10 +81,7 @@ class TraceReader:
     def trace(self, name: str, sample: Row, others: dict[str, Any], *, opened: bool, guessed: bool = True) -> Trace:
         opened = opened and is_opened(opened, guessed, finish_of(sample, self.columns))
         trace = build_trace(name, sample, self.columns, others, opened=opened, formats=self.formats)
-        # A question that came as a turn or a prompt is all that the model was sent.
-        if not self._is_whole and trace.question == sample.get(self.columns.get("question", "")):
-            question = self.asking.whole(trace.question, sample, trace.gold)
-            trace = trace if question == trace.question else replace(trace, question=question)
+        trace = self.asking.completed(trace, sample, self.columns)
         return replace(trace, thinking_only=True) if self._thinking_only and not trace.attempt else trace
 
     def responses(self, rows: Iterable[Row]) -> Iterator[Response]:

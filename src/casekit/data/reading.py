@@ -153,7 +153,9 @@ class TraceSource:
     def version(self) -> str:
         """A hash of the rows, and of how they are read."""
         reading = [self._rows.version, len(self), sorted(self.columns.items()), self._opened]
-        reading += filter(None, [self.settings.delimiters, self.settings.starts_in_thinking])
+        reading += filter(
+            None, [self.settings.delimiters, self.settings.starts_in_thinking, self._reader.asking.columns]
+        )
         return xxhash.xxh3_128_hexdigest(repr(tuple(reading)).encode())
 
     def _type_of(self, name: str) -> pa.DataType:

@@ -52,7 +52,7 @@ class Questions:
         others = (each for each in self._rows.schema if not finish_reason({each.name: "length"}, ()))
         others = (each for each in others if not finish_reason({each.name: True}, ()))
         self.columns_schema = pa.schema(each for each in others if each.name not in left)
-        self.version = fingerprint([self._rows.version, self._count, self._columns])
+        self.version = fingerprint([self._rows.version, self._count, self._columns, *self._asking.columns])
 
     def __len__(self) -> int:
         return self._count
@@ -72,15 +72,8 @@ class Questions:
             except CasekitError as error:
                 yield BadRow(name, f"{self._rows.where(index)}: {error}")
             else:
-                is_plain = trace.question == nested.get(self._columns.get("question", ""))
-                question = self._asking.whole(trace.question, row, trace.gold) if is_plain else trace.question
-                yield replace(
-                    trace,
-                    question=question,
-                    thinking="",
-                    attempt="",
-                    finish_reason=None,
-                )
+                trace = self._asking.completed(trace, row | nested, given)
+                yield replace(trace, thinking="", attempt="", finish_reason=None)
 
 
 def _columns(mapping: ColumnMapping) -> Columns:

@@ -3,10 +3,12 @@
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from casekit.data.asking import Asking
 from casekit.data.cells import parse_list
 from casekit.data.columns import KNOWN_NAMES, WHOLE_QUESTION, ColumnMapping
 from casekit.data.endings import as_flag
@@ -85,10 +87,12 @@ def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrac
     wanted = list(dict.fromkeys(["relevance", "coherence", "correctness", *aspects, *map(str, listed)]))
     columns = _columns(mapping, wanted)
     mapping.announce(columns)
-    unrelated = _unrelated(mapping)
+    unrelated, asking = _unrelated(mapping), Asking(mapping, [column for _, column in columns])
     traces = []
     for index, row in enumerate(rows):
         filled = {name: value for name, at in reversed(columns) if (value := value_at(row, at)) not in (None, "")}
+        if isinstance(filled.get("question"), str):
+            filled["question"] = asking.whole(filled["question"], row, None)
         try:
             traces.append(_labelled(filled, wanted, rows.where(index), unrelated))
         except CasekitError as error:
@@ -101,12 +105,17 @@ def _unrelated(mapping: ColumnMapping) -> set[str]:
     labels, ratings = (
         [row[name] for name in mapping.called([key]) for row in mapping.rows] for key in ("label", "rating")
     )
-    lists = [parse_list(each) for each in ratings if each is not None]
     is_own = {
         "label": any(str(each) in ("-1", "-1.0") for each in labels),
-        "rating": all(isinstance(each, list) and all(one in (0, 1, None) for one in each) for each in lists),
+        "rating": all(_are_labels(parse_list(each)) for each in ratings if each not in (None, "")),
     }
     return {name for name in is_own if not is_own[name]}
+
+
+def _are_labels(values: Any) -> bool:
+    with suppress(CasekitError):
+        return isinstance(values, list) and bool(_per_step(values, len(values), "rating"))
+    return False
 
 
 def _labelled_turns(trace: Trace | BadRow, source: str) -> LabelledTrace:
@@ -299,8 +308,8 @@ def _answer_correct(row: Row) -> bool | None:
         return str(row["model_output_answer_correctness"]).strip().lower() == "correct"
     for column in ("answer_correct", "final_correct"):
         if column in row:
-            return _label(row[column], column) == 1
+            return as_flag(_label(row[column], column))
     # The ProcessBench-style copy of MR-GSM8K names no generator, and its flag only repeats whether a step is wrong.
     if "final_answer_correct" in row and "generator" in row:
-        return _label(row["final_answer_correct"], "final_answer_correct") == 1
+        return as_flag(_label(row["final_answer_correct"], "final_answer_correct"))
     return None

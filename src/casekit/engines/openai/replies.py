@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
-from casekit.data.endings import reason_of
+from casekit.data.endings import is_refusal, reason_of
 from casekit.data.formats import FORMATS
 from casekit.engines.base import NO_LABEL, Failure, Generation, finish_of
 
@@ -115,7 +115,7 @@ class Reply(BaseModel):
         text = choice.message.text if choice.message else choice.text
         if (ended := reason_of(choice.finish_reason or "")) not in ("stop", "length"):
             reason = f"the server ended the reply with finish_reason={choice.finish_reason}"
-            return Failure(reason, permanent=choice.finish_reason == "content_filter")
+            return Failure(reason, permanent=is_refusal(choice.finish_reason or ""))
         # A model whose thinking is hidden has no content if it was still thinking at the limit.
         if text is None and ended != "length":
             return Failure("the server's reply has no content")
