@@ -10,6 +10,7 @@ import pytest
 from tokenizers import processors
 
 from casekit import CasekitError, Judge, split_steps
+from casekit.benchmarks.gated import GatedText
 from casekit.engines.base import Failure, Generation
 from casekit.evaluation import stage
 from casekit.evaluation.responses import GUIDANCE
@@ -225,7 +226,7 @@ def test_wandb_gets_the_figures_and_responses_but_no_gated_text(
     script("model", lambda prompt: f"{prompt.messages[-1]['content']} {solve(prompt)}")
     with wandb_at_fake_server(monkeypatch, tmp_path / "home", mode="offline"):
         results = evaluate(settings_with(benchmarks=[quiz, sums]), "model", trial).to_dict()
-        log_evaluation(WandbSettings(examples=3), trial)
+        log_evaluation(WandbSettings(examples=3), trial, GatedText(trial.run))
         [logged] = logged_runs(trial.run)
     for name in ("sums", "quiz"):
         assert logged.history[0][f"eval/{name}/accuracy_low"] == results["benchmarks"][name]["accuracy"]["low"]

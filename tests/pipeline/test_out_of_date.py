@@ -3,13 +3,14 @@
 import json
 import shlex
 import shutil
+from contextlib import chdir
 from unittest.mock import patch
 
 import pytest
 
 import casekit
 from casekit.curation.stage import Curation
-from tests.pipeline.experiment import Refused, questions, traces
+from tests.pipeline.experiment import JUDGE, Refused, questions, traces
 from tests.support.stages import in_accuracy
 
 
@@ -226,3 +227,15 @@ def test_what_an_out_of_date_arm_found_to_be_gated_stays_out_of_the_report(fresh
     fresh("curate", "arms.pruned.curate.decontaminate=gpqa.jsonl")
     report = fresh("report", "arms.pruned.curate.decontaminate=gpqa.jsonl", "arms.pruned.curate.drop_defects=true")
     assert stale(report) and "quokka" not in (fresh.out / "report.html").read_text()
+
+
+def test_another_function_of_the_same_file_is_another_judge(fresh):
+    (fresh.folder / "judge.py").write_text(JUDGE + "\nother = score\n")
+    words = ["arm=pruned", "curate.strategy=random_prune"]
+    fresh("curate", *words, "seeds=0")
+    assert stale(fresh("report", *words, "judge.model=judge.py:other")) == [
+        ("pruned", "curate", "judge.model has changed")
+    ]
+    fresh("curate", *words, "seeds=1", "judge.model=judge.py:other")
+    with chdir(fresh.folder):
+        assert list(casekit.load_run("out").arms["pruned"].curations) == [1]

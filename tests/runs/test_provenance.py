@@ -14,5 +14,5 @@ def test_a_relative_path_is_known_from_another_folder():
 
 def test_a_deep_folder_is_hidden_and_a_served_models_name_is_not():
     served = {"engine": "openai", "model": "accounts/acme/models/r1"}
-    given = {"data": {"path": "clients/acme/secret"}, "train": {"model": "clients/acme/student"}, "judge": served}
-    assert redact_paths(given) == {"data": {"path": "secret"}, "train": {"model": "student"}, "judge": served}
+    given = {"data": {"path": "clients/acme/secret"}, "curate": {"student": "clients/acme/tiny"}, "judge": served}
+    assert redact_paths(given) == {"data": {"path": "secret"}, "curate": {"student": "tiny"}, "judge": served}

@@ -10,6 +10,7 @@ from casekit.evaluation.settings import EvaluateSettings
 from casekit.evaluation.stage import Evaluation, TrainingRows, check_evaluation, evaluate
 from casekit.integrations.wandb.stages import log_evaluation
 from casekit.pipeline import needs
+from casekit.pipeline.publishing import gated_text
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Result
 from casekit.runs.files import weights_of
@@ -59,7 +60,7 @@ class Evaluate(Stage):
         return {}
 
     def log(self) -> None:
-        log_evaluation(self.arm.wandb, self.trial)
+        log_evaluation(self.arm.wandb, self.trial, gated_text(self.workspace.recipe))
 
     @property
     def settings(self) -> EvaluateSettings:

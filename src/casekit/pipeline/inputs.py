@@ -37,6 +37,8 @@ def inputs_of(arm: Arm, stage: StageName, judged: bool = True, hashing: bool = T
         if hashing and (location := _location(key, value)) and (content := content_of(location, arm.output_dir)):
             path = os.path.relpath(location, arm.output_dir.resolve())
             found[key] = Input(value=_short(value), path=path, content=content)
+            if function := file_in(value)[2]:
+                found[key].function = function
     return found
 
 
@@ -92,12 +94,12 @@ class RecipeExpectation(Expectation):
         return f"To renew it: {shlex.join(['casekit', 'run', *words, *chosen])}"
 
     def _difference(self, key: str, stored: Input | None, wanted: Mapping[str, Any]) -> str | None:
-        if stored and not stored.value:
-            return None
         location = _location(key, wanted.get(key))
         if stored and key in wanted and stored.value == _short(wanted[key]):
             return self._edit(stored, location)
-        if stored and stored.content and location and self._content(location) == stored.content:
+        now = Input(value=_short(wanted.get(key)), content=self._content(location) if location else None)
+        now.function = (location and file_in(wanted[key])[2]) or None
+        if stored and stored.is_like(now) and (key in wanted or not stored.value):
             return None
         return f"{re.sub(r'[.][0-9]+$', '', key)} has changed"
 

@@ -129,7 +129,7 @@ def _log_everything(recipe: Recipe, expected: Expectation) -> dict[str, list[str
         if stored.training:
             log_training(arm.wandb, trial)
         if stored.results:
-            log_evaluation(arm.wandb, trial)
+            log_evaluation(arm.wandb, trial, gated_text(recipe))
 
     dashboards, commands = [], []
     for settings, trials in groups.values():

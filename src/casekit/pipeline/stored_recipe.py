@@ -18,7 +18,7 @@ from casekit.recipe.model import Recipe
 from casekit.runs.files import leftovers
 from casekit.runs.folder import RECIPE, Trial, claimed
 from casekit.runs.reader import read_curation, read_evaluation, read_training
-from casekit.runs.records import StageRecord
+from casekit.runs.records import EvaluationRecord, Input, StageRecord
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def _seeds(run: Path, arm: str, last: list[int]) -> list[int]:
     for seed, made_with in stored.items():
         if seed in last or not made_with:
             continue
-        if all(agreed.get(key, value) == value for key, value in made_with.items()):
+        if all(_are_alike(agreed.get(kind, record), record) for kind, record in made_with.items()):
             seeds.append(seed)
             agreed |= made_with
         else:
@@ -96,17 +96,26 @@ def _seeds(run: Path, arm: str, last: list[int]) -> list[int]:
     return sorted(seeds) or [0]
 
 
-def _decided_by(record: StageRecord) -> Any:
-    """Return a record's inputs and the revisions that it found, or where those are not known its whole recipe."""
-    assert record.origin
-    if record.inputs is None:
-        return {**record.origin["recipe"], "seeds": None}
-    revisions = [record.origin.get(key, {}).get("revision") for key in ("source", "student")]
-    return {key: each.content or each.value for key, each in record.inputs.items()}, revisions
+def _are_alike(one: StageRecord, other: StageRecord) -> bool:
+    if isinstance(one, EvaluationRecord) and isinstance(other, EvaluationRecord):
+        return one.setup == other.setup
+    if not (one.origin and other.origin):
+        return True
+    if one.inputs is None or other.inputs is None:
+        return bool(one.origin["recipe"] | {"seeds": None} == other.origin["recipe"] | {"seeds": None})
+    found = [
+        [each.get(key, {}).get("revision") for key in ("source", "student")] for each in (one.origin, other.origin)
+    ]
+    default = Input(value="default")
+    pairs = ((one.inputs.get(key, default), other.inputs.get(key, default)) for key in {*one.inputs, *other.inputs})
+    return found[0] == found[1] and all(ours.is_like(theirs) for ours, theirs in pairs)
 
 
-def _made_with(trial: Trial) -> dict[str, Any]:
+def _made_with(trial: Trial) -> dict[str, StageRecord]:
     curation = read_curation(trial) if trial.curated == trial.folder else None
-    records = {"dataset": curation and curation.record, "model": read_training(trial)}
-    found = {kind: _decided_by(each) for kind, each in records.items() if each and each.origin}
-    return found | ({"evaluation": record.setup} if (record := read_evaluation(trial)) else {})
+    records = {
+        "dataset": curation.record if curation else None,
+        "model": read_training(trial),
+        "evaluation": read_evaluation(trial),
+    }
+    return {kind: record for kind, record in records.items() if record}

@@ -146,7 +146,8 @@ def _source(source: Source) -> dict[str, Any]:
 # An address and an engine's arguments may hold a password or a key.
 _WITHHELD = {"base_url", "engine_args", "proxies", "token", "use_auth_token", "store", "device", "cache_dir"}
 _FILE = re.compile(r"[\w./*-]+\.(?:jsonl?|parquet|arrow|[ct]sv|gz|py|ya?ml|jinja)")
-_LOCATIONS = {"path", "model", "student", "tokenizer", "benchmarks", "outputs"}
+# Not `model`, as a server's name for one may have any form.
+_LOCATIONS = {"path", "student", "tokenizer", "benchmarks", "outputs"}
 # These may look like a path, as /no_think does.
 _TEXTS = {"system_prompt", "delimiters", "format", "step_separator", "aspects", "columns"}
 
@@ -166,11 +167,7 @@ def without_folders(sentence: str) -> str:
 def redact_paths(value: Any, key: str = "") -> Any:
     """Remove this machine's folders, addresses and keys from settings. A local file keeps its own name only."""
     if isinstance(value, Mapping):
-        # A server's name for a model may have any form.
-        texts = _TEXTS | (
-            {"model"} if value.get("engine") == "openai" and not is_local(str(value.get("model"))) else set()
-        )
-        return {k: each if k in texts else redact_paths(each, k) for k, each in value.items() if k not in _WITHHELD}
+        return {k: each if k in _TEXTS else redact_paths(each, k) for k, each in value.items() if k not in _WITHHELD}
     if isinstance(value, list):
         return [redact_paths(each, key) for each in value]
     if not isinstance(value, str) or "/" not in value or value.startswith("<"):

@@ -53,6 +53,14 @@ class Input(Record):
     path: str | None = None
     """The local file, folder or glob that the value names, from the run folder."""
     content: str | None = None
+    function: str | None = None
+    """Of FILE.py:FUNCTION, since a file's content does not tell its functions apart."""
+
+    def is_like(self, other: "Input") -> bool:
+        """Whether both give the same, as far as is known. A file counts by its content, wherever it lies."""
+        if self.content and other.content:
+            return self.content == other.content and len({self.function, other.function} - {None}) < 2
+        return self.value == other.value or not (self.value and other.value)
 
 
 Inputs = dict[str, Input]

@@ -1,5 +1,6 @@
 """The real W&B client against a stand-in on loopback, which goes away and comes back."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -200,3 +201,14 @@ def test_neither_the_command_line_nor_a_local_folder_is_logged(tmp_path):
     subprocess.run([sys.executable, "-m", "casekit", "curate", *words], cwd=tmp_path, check=True)
     logged = b"".join(file.read_bytes() for file in tmp_path.glob("out/wandb/offline-*/*.wandb"))
     assert b"rows_out" in logged and b"private-" not in logged
+
+
+@pytest.mark.slow
+def test_a_gated_question_in_another_benchmark_is_no_example(tmp_path):
+    row = {"question": "Which quokka enzyme folds at 300 kelvin in the dark?", "answer": "1", "response": "1"}
+    (tmp_path / "gpqa.jsonl").write_text(json.dumps(row))
+    (tmp_path / "mix.jsonl").write_text(f"{json.dumps(row)}\n{json.dumps(row | {'question': 'Why do owls hoot?'})}")
+    words = ["evaluate.outputs=gpqa.jsonl,mix.jsonl", "evaluate.case=false", "wandb.mode=offline"]
+    subprocess.run([sys.executable, "-m", "casekit", "evaluate", *words], cwd=tmp_path, check=True)
+    logged = "".join(file.read_text() for file in tmp_path.glob("out/wandb/**/*.table.json"))
+    assert "owls" in logged and "quokka" not in logged

@@ -87,7 +87,7 @@ def _training_run(trial: Trial, record: TrainingRecord) -> tuple[TrackedStage, d
     return TrackedStage(trial.run, "train", record.fingerprint, trial.arm, trial.seed), config
 
 
-def log_evaluation(settings: WandbSettings | None, trial: Trial) -> None:
+def log_evaluation(settings: WandbSettings | None, trial: Trial, gated_text: GatedText) -> None:
     if settings is None or not (record := read_evaluation(trial)):
         return
     stage = TrackedStage(
@@ -102,6 +102,7 @@ def log_evaluation(settings: WandbSettings | None, trial: Trial) -> None:
             row.pop("number") == 0
             and row["benchmark"] not in record.gated
             and taken[row["benchmark"]] < settings.examples
+            and not gated_text.covers({"question": row["question"]})
         ):
             taken[row["benchmark"]] += 1
             examples.append({"arm": trial.arm, "seed": trial.seed, **row})
