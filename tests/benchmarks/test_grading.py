@@ -352,7 +352,14 @@ def test_a_closed_thinking_that_ends_on_its_answer_is_graded_as_in_an_evaluation
 
 @pytest.mark.parametrize(
     ("inside", "gold"),
-    [("3个人每人6个苹果。所以一共有18个。", 18), ("18\nShe sells 9 at 2 each.", 18), ("No. It is not prime.", "No")],
+    [
+        ("3个人每人6个苹果。所以一共有18个。", 18),
+        ("18\nShe sells 9 at 2 each.", 18),
+        ("No. It is not prime.", "No"),
+        ("3/4\nThere are 3 red out of 4.", "3/4"),
+        ("**18**\nShe sells 9 at $2.", 18),
+        ("$x=9$\nSo she makes 18 dollars.", 18),
+    ],
 )
 def test_answer_tags_mark_only_a_bare_answer(inside, gold):
     assert grade(f"<think>Hm.</think><answer>{inside}</answer>\n", gold).correct

@@ -137,3 +137,8 @@ def test_only_the_rows_of_a_folders_gated_file_are_gated(tmp_path, path):
 
 def test_an_empty_column_of_gpqas_gates_no_row():
     assert [is_labelled({"Incorrect Answer 3": value}) for value in ("Helium", None)] == [True, False]
+
+
+def test_a_short_question_is_found_with_its_options_in_another_order():
+    copies = Copies([Question.of("Where do owls live?", "A", ["barn", "sea", "oven"])])
+    assert copies.find("Where do owls live?\n\nA) oven\nB) barn\nC) sea")

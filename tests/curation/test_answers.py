@@ -120,6 +120,7 @@ def test_a_row_gets_one_grade_wherever_it_is_graded(row, attempt, tmp_path):
     ("row", "outcome"),
     [
         ({"question": "France?\nA) Paris\nB) Rome", "choices": ["Rome", "Paris"], "answer": "Paris"}, "right"),
+        ({"choices": ["1", "4", "2"], "answer": "1", "response": "\\boxed{1}"}, "ungradable"),
         ({"options": ["10", "12", "14"], "answer": "12", "response": "\\boxed{13}"}, "wrong"),
         ({"answer": "18", "response": "<answer>18\nShe sells 9 eggs at 2 each.</answer>"}, "right"),
         ({"answer": "4", "response": "<think>Hm.\n\nSo \\boxed{4}.</think>", "finish_reason": "stop"}, "right"),

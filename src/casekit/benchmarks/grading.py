@@ -30,7 +30,8 @@ Outcome = Literal["right", "wrong", "cut_off", "unparseable"]
 Grader = Literal["casekit", "math_verify"]
 Gold = str | int | float | Decimal | Fraction
 
-_BARE_ANSWER = re.compile(r"-?\d[\d,]*(?:\.\d+)?|[A-Za-z]+\.?")
+_BARE_ANSWER = re.compile(r"(?!1\.\Z)[!-<>-~]+(?<!:)")
+"""One word of ASCII that is no equation, heading or first item of a list."""
 _LETTER = re.compile(r"\$?(?:\\text(?:bf)?\{)? ?\(?([A-J])\)? ?\}?\$?")
 
 
@@ -89,10 +90,7 @@ def grade_attempt(attempt: str, gold: str, choices: Sequence[str] | None, cut_of
     if (inside := without_answer_tags(attempt)) != attempt:
         # Around a phrase such tags mark the answer, and around sentences the whole write-up.
         first, *later = sentences(inside) or [""]
-        is_value = bool(_BARE_ANSWER.fullmatch(first)) and (
-            is_words(gold) or bool(choice_letter(gold)) or not first[0].isalpha()
-        )
-        is_phrase = is_value or (not later and (is_words(gold) or not first.endswith((".", "。"))))
+        is_phrase = _BARE_ANSWER.fullmatch(first) or (not later and (is_words(gold) or not first.endswith((".", "。"))))
         attempt = f"<answer>{inside}</answer>" if is_phrase else inside
     if cut_off and not boxes(attempt):
         # The last line may have lost its end: "The answer is 12" of 125.

@@ -12,7 +12,7 @@ from typing import Any
 
 from casekit.benchmarks.catalog import Benchmark
 from casekit.benchmarks.questions import Question
-from casekit.data.options import before_options
+from casekit.data.options import before_options, options_in
 
 VERSION = 2
 """Raise it with any change that moves matches, so that finished sets are curated again."""
@@ -125,6 +125,10 @@ class Copies:
 
     def _as_a_sentence(self, text: str) -> list[Match]:
         """Match a very short question: as all of the text or, with a number and no options, as a sentence of it."""
+        if self._very_short and (bare := before_options(text)) != text:
+            question = self._very_short.get((_words(bare), _operators(bare)))
+            if question and sorted(question.choices or ()) in ([], sorted(options_in(text, "A") or ())):
+                return [Match(question, bare, 1.0)]
         for passage in (text, *_SENTENCE_GAP.split(text)) if self._very_short else ():
             if len(passage) < _SHORT_SENTENCE or passage is text:
                 question = self._very_short.get((words := _words(passage), _operators(passage)))

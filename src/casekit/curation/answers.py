@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
@@ -111,8 +110,13 @@ def check_by_rule(case: Answered) -> Check:
     if (gold := short_gold(case.question, case.gold)) is None:
         return Check("ungradable", "ungradable: the gold is a proof, or not one plain answer")
     asked = Question(case.question, gold, options_in(case.question, gold))
-    with suppress(CasekitError):
-        asked = Question.of(case.question, gold, OptionColumns.of(case.columns).read(case.columns, gold))
+    options = None
+    try:
+        options = OptionColumns.of(case.columns).read(case.columns, gold)
+        asked = Question.of(case.question, gold, options)
+    except CasekitError:
+        if options and gold.isdecimal() and int(gold) <= len(options):
+            return Check("ungradable", "ungradable: the gold may be an option's index")
     graded = partial(grading.grade_parts, case.last_words, case.attempt, cut_off=case.is_cut_off, stopped=True)
     grade = graded(asked.gold, asked.choices)
     # A value that is none of the options can still be held against a gold that is a value.

@@ -45,6 +45,7 @@ def answering(judge, write):
         ("Verdict: Not sure", None),
         ("Verdict: No significant issues found.", None),
         ("Verdict: right/wrong", None),
+        ("Verdict: No\nI believe this verdict is **right**.", False),
         ("Verdict: wrong\nWait. So my final verdict is: right", True),
         ("Verdict: No\n\nOn rechecking, that verdict is right.", False),
         ("<think>Hm.</think><answer>\nIt follows.\nVerdict: Yes\n</answer>", True),

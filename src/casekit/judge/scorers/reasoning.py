@@ -21,9 +21,8 @@ from casekit.judge.scorers.base import AS_A_VERDICT, TEMPLATE_TOKENS, Generative
 from casekit.judge.settings import JudgeSettings
 
 # "That verdict is right" speaks of a verdict, and is none.
-_VERDICT = re.compile(
-    rf"\bverdict\b(?: is(?! (?:right|wrong)))?\W{{0,12}}(yes|no|right|wrong){AS_A_VERDICT}", re.IGNORECASE
-)
+_IS = r"(?: is(?!(?<=th(?:at|is) verdict is)\W*(?:right|wrong)| (?:right|wrong)))?"
+_VERDICT = re.compile(rf"\bverdict\b{_IS}\W{{0,12}}(yes|no|right|wrong){AS_A_VERDICT}", re.IGNORECASE)
 _QUOTED = re.compile(r"verdict\W+(?:yes|right)\W+or\W+verdict\W+(?:no|wrong)", re.IGNORECASE)
 _BARE = re.compile(r"\W*(yes|no)\W*", re.IGNORECASE)
 
