@@ -1,5 +1,7 @@
 """The choice of layout, on described machines and the shapes of real models."""
 
+import json
+import shutil
 from dataclasses import replace
 from functools import cache
 
@@ -13,6 +15,7 @@ from casekit.hardware.layout import choose_layout, smallest_machine
 from casekit.hardware.machine import GIB, Machine
 from casekit.hardware.memory import Inference, Training
 from casekit.hardware.shape import Shape
+from casekit.pipeline import needs
 from casekit.recipe.loading import load_recipe
 from tests.support.shapes import LLAMA_70B, QWEN_4B, QWEN_7B, QWEN_8B, QWEN_32B, config_of
 
@@ -139,3 +142,14 @@ def test_vllms_gpus_divide_the_kv_heads_or_copy_them():
     assert [gpus for gpus in range(1, 9) if model.runs_on(gpus)] == [1, 2, 4]
     weightless = replace(model, weight_bytes=0, shape=replace(model.shape, heads=32))
     assert weightless.on_gpu(2, 80) > weightless.on_gpu(4, 80) == weightless.on_gpu(8, 80)
+
+
+def test_a_quantised_student_is_evaluated_at_full_width(tmp_path, tiny_model):
+    folder = shutil.copytree(tiny_model(), tmp_path / "fp8")
+    config = json.loads((folder / "config.json").read_text()) | {"quantization_config": {"quant_method": "fp8"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    widths = []
+    for key in ("evaluate.model", "train.model"):
+        recipe = load_recipe(None, [f"{key}={folder}", "evaluate.case=false", "evaluate.dtype=bfloat16"])
+        widths.append(needs.evaluation(recipe.arms["default"]).need[0].weight_bytes)
+    assert widths == [1, 2]

@@ -239,3 +239,9 @@ def test_another_function_of_the_same_file_is_another_judge(fresh):
     fresh("curate", *words, "seeds=1", "judge.model=judge.py:other")
     with chdir(fresh.folder):
         assert list(casekit.load_run("out").arms["pruned"].curations) == [1]
+
+
+def test_a_judge_that_can_judge_nothing_new_is_refused_before_training(fresh):
+    with pytest.raises(Refused, match="casekit-mini-v2"):
+        fresh("run", "arm=plain", "evaluate.case=true", "evaluate.judge.model=casekit-mini-v2")
+    assert not fresh.trained

@@ -122,10 +122,12 @@ def _borrow_generations(trial: Trial, source: str, any_seed: bool) -> None:
                     shutil.copyfile(file, scratch)
 
 
-def check_evaluation(settings: EvaluateSettings, model: str | None) -> dict[str, Any]:
+def check_evaluation(settings: EvaluateSettings, model: str | None, is_new: bool = False) -> dict[str, Any]:
     """Describe what `evaluate` would do. Raises what it would for the settings and data, and loads no weights."""
     evaluation = Evaluation(settings, model)
     evaluation.check()
+    if is_new and evaluation.judge and not settings.outputs:
+        evaluation.judge.scorer.require_judging()
     benchmarks, responses = evaluation.responses.benchmarks, evaluation.responses.count
     return {
         "benchmarks": {benchmark.name: len(benchmark.questions) for benchmark in benchmarks},

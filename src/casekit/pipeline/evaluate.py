@@ -40,7 +40,8 @@ class Evaluate(Stage):
 
     def plan(self) -> Result:
         # The student has the tokenizer and the context of a model that is still to be trained.
-        return check_evaluation(self.settings, self.arm.train.model if self.arm.train and self.inputs else self.model)
+        model = self.arm.train.model if self.arm.train and self.inputs else self.model
+        return check_evaluation(self.settings, model, is_new=not (self.is_ready and self.trial.evaluation.exists()))
 
     def workload(self, force: bool = False) -> needs.Workload | None:
         return needs.evaluation(self.arm)

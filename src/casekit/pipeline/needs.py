@@ -94,6 +94,7 @@ def evaluation(arm: Arm) -> Workload | None:
     assert settings
     name = arm.train.model if arm.train else settings.model
     models = [_writer(name, settings, settings.max_tokens)] if name and not settings.outputs else []
+    models = [replace(model, is_trained=arm.train is not None) for model in models]
     if settings.case and settings.judge:
         models += _judge(Judge.from_settings(settings.judge), settings.max_tokens, lazy=False)
     if settings.frs and (rater := settings.frs.judge):
@@ -152,6 +153,8 @@ class _Model:
     longest: int
     others: int
     gpus: int | None = None
+    is_trained: bool = False
+    """Whether it stands for a student, which is saved unquantised."""
 
 
 def _writer(name: str, settings: EngineSettings, max_tokens: int) -> _Model:
@@ -206,7 +209,7 @@ def _needs(models: list[_Model]) -> Iterator[Inference]:
             others=min(model.others, _RESPONSES * context),
             batch=settings.batch_tokens or BATCH_TOKENS,
             bytes_each=bytes_each,
-            weight_bytes=_quantised_bytes(checkpoint) or bytes_each,
+            weight_bytes=(None if model.is_trained else _quantised_bytes(checkpoint)) or bytes_each,
             splits_heads=on_vllm,
             gpus=gpus if on_vllm else None,
         )

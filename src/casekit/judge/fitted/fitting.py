@@ -76,7 +76,7 @@ def fit_judge(
     states = backbone.read_all([(trace.question, trace.steps) for trace in traces], cache)
     backbone.engine.close()
 
-    config, heads = (base.config, dict(base.heads)) if base else (_new_config(backbone, judge), {})
+    config, heads = (base.config, dict(base.require_heads())) if base else (_new_config(backbone, judge), {})
     thresholds, choices, metrics = dict(config.thresholds), {}, {}
     scores: list[dict[str, list[float | None]]] = [{} for _ in traces]
     judged = list(zip(traces, scores, strict=True))
@@ -123,8 +123,8 @@ def _open_base(judge: JudgeSettings, settings: FitSettings) -> SavedJudge | None
 
 def _continued_aspects(base: SavedJudge, labelled: Sequence[Aspect], judge: JudgeSettings) -> list[Aspect]:
     """Return the labelled aspects that the base has a head for. Another would change the prompt that its heads read."""
-    known = [aspect for aspect in labelled if aspect.name in base.heads]
-    others = ", ".join(aspect.name for aspect in labelled if aspect.name not in base.heads)
+    known = [aspect for aspect in labelled if aspect.name in base.require_heads()]
+    others = ", ".join(aspect.name for aspect in labelled if aspect.name not in base.require_heads())
     if not known:
         raise CasekitError(f"{judge.model} has no head for {others}. To fit one, set judge.model to a chat model.")
     if others:

@@ -30,12 +30,11 @@ class SavedJudge:
                 "Restore that version, or run `casekit fit` again."
             )
 
-    @property
-    def heads(self) -> dict[str, Head]:
+    def require_heads(self) -> dict[str, Head]:
         if self._heads is None:
             raise CasekitError(
                 f"{self._name} no longer comes with casekit. Its stored scores still serve, but it cannot judge more "
-                "steps, as `check` and threshold=auto may ask. Set judge.model=casekit-mini, or see the changelog for "
-                "where to get the old one."
+                "steps, as new responses, `check` and threshold=auto ask. Set judge.model=casekit-mini, or see the "
+                "changelog for where to get the old one."
             )
         return self._heads

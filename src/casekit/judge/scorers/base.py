@@ -52,6 +52,10 @@ class StepScorer(ABC, Generic[Prepared]):
     def judge(self, requests: Sequence[tuple[Prepared, int, int]]) -> list[list[Verdict]]:
         """Return, for each (trace, start, stop), the verdicts of those steps."""
 
+    def require_judging(self) -> None:
+        """Refuse now if only stored scores can be had of it."""
+        return
+
     def too_long(self) -> Verdict:
         return Verdict((None,) * len(self.aspects), failure=TOO_LONG)
 
@@ -74,9 +78,9 @@ def verdict_of_log_odds(log_odds: Sequence[float | Failure], windowed: bool) -> 
     return verdict_of([odds if isinstance(odds, Failure) else float(expit(odds)) for odds in log_odds], windowed)
 
 
-# Allowed for the chat template's own tokens, which a server does not show us.
 AS_A_VERDICT = r"\b(?!\W{0,6}(?:or\b|/)|(?<=no)(?: \w+){0,2} (?:error|mistake|issue|problem)s?\b)"
 """Follows a verdict's word. "Yes or No" is the instruction quoted back, and "No errors" is no No."""
+# Allowed for the chat template's own tokens, which a server does not show us.
 TEMPLATE_TOKENS = 128
 
 

@@ -42,17 +42,21 @@ class FittedScorer(ModelScorer[Prepared]):
         refuse_conversation(question)
         return self.backbone.planner.lay_out(question, steps), text_features(question, steps)
 
+    def require_judging(self) -> None:
+        self.saved.require_heads()
+
     def tokens(self, trace: Prepared) -> int:
         return trace[0].tokens
 
     def judge(self, requests: Sequence[tuple[Prepared, int, int]]) -> list[list[Verdict]]:
+        heads = self.saved.require_heads()
         read = self.backbone.read([(layout, start, stop) for (layout, _), start, stop in requests])
         verdicts = []
         for ((layout, text), start, stop), states in zip(requests, read, strict=True):
             found = {}
             for step, state in states.items():
                 features = step_features(state[None], text[step : step + 1])
-                probabilities = [float(self.saved.heads[aspect.name].predict(features)[0]) for aspect in self.aspects]
+                probabilities = [float(heads[aspect.name].predict(features)[0]) for aspect in self.aspects]
                 checked = [p if 0 <= p <= 1 else NOT_FINITE for p in probabilities]
                 found[step] = verdict_of(checked, windowed=bool(layout.starts[step]))
             verdicts.append([found.get(step) or self.too_long() for step in range(start, stop)])
