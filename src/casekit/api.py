@@ -15,6 +15,7 @@ import pyarrow as pa
 from casekit.curation.inspection import as_table
 from casekit.data.memory import Data, as_location
 from casekit.data.scored import ScoredTrace
+from casekit.data.settings import DataSettings
 from casekit.data.trace import Part
 from casekit.errors import CasekitError
 from casekit.judge.judge import Judge
@@ -201,17 +202,18 @@ def curate(
     output_dir: str | Path | None = None,
     **keys: Any,
 ) -> CuratedSet:
-    """Curate a Dataset, DataFrame, list of dicts, path or Hub id. Other keywords are the recipe's `curate` keys.
+    """Curate a Dataset, DataFrame, list of dicts, path or Hub id. Other keywords are `curate` and `data` keys.
 
     `judge` is a model's name, a `Judge` or a scorer function. Scores are reused by a later call that has the same
     `Judge` object or the same `output_dir`; without that folder, nothing is left on disk. The strategy
     is by default `prune`, and for conversations `mask`.
     """
+    reading = {key: keys.pop(key) for key in keys.keys() & DataSettings.model_fields.keys()}
     own = judge if isinstance(judge, Judge) else None
     settings = {key: getattr(own.settings, key) for key in own.settings.model_fields_set} if own else {"model": judge}
     with ExitStack() as scratch:
         document = {
-            "data": {"path": as_location(data), "part": part},
+            "data": {"path": as_location(data), "part": part, **reading},
             "judge": {} if judge is None else settings,
             "curate": keys if strategy is None else {"strategy": strategy, **keys},
             "output_dir": output_dir or scratch.enter_context(TemporaryDirectory(prefix="casekit-")),

@@ -48,10 +48,10 @@ def test_each_benchmark_is_read_in_its_hub_columns(name, tmp_path, monkeypatch):
 
 def test_the_gate_says_how_to_pass_it(monkeypatch):
     def refuse(source):
-        raise CasekitError("401")
+        raise CasekitError("401: run `hf auth login`")
 
     monkeypatch.setattr(catalog, "load_rows", refuse)
-    with pytest.raises(CasekitError, match=r"(?s)accept its terms at .*Idavidrein/gpqa.*hf auth login.*gpqa=FILE"):
+    with pytest.raises(CasekitError, match=r"(?s)hf auth login.*gpqa=FILE"):
         load_benchmarks(["gpqa"])
 
 

@@ -39,13 +39,13 @@ def test_a_folder_is_named_in_any_of_four_ways_and_may_have_moved(casekit):
         assert Path(casekit("report", name, "--json")["report"]) == Path(name, "report.html")
 
 
-def test_arms_and_seeds_of_earlier_commands_count(casekit, caplog):
+def test_arms_and_seeds_of_earlier_commands_count(casekit):
     casekit("curate", *DATA, "arms={v1.0: {curate: {strategy: none}}}")
     casekit("curate", *DRAW, "seeds=5", "curate.size=3")
     for seed in (0, 1):
         casekit("curate", *DRAW, f"seeds={seed}")
-    assert trials("out") == [("default", 0), ("default", 1), ("v1.0", 0)]
-    assert "Seed 5 of default was made with other settings" in caplog.text
+    assert trials("out") == [("default", 0), ("default", 1), ("default", 5), ("v1.0", 0)]
+    assert [each["seeds"] for each in casekit("report", "out", "--json")["out_of_date"]] == [[5]]
     assert (trials("out", "arm=v1.0"), trials("out", "seeds=5", "arm=default")) == ([("v1.0", 0)], [("default", 5)])
     assert trials("out/recipe.yaml") == [("default", 1)], "a recipe means what it says"
     pushed = [each["repo"].partition("/")[2] for each in casekit("push", "out", "--dry-run", "--json")["repos"]]
@@ -95,3 +95,10 @@ def test_clean_takes_a_smoke_runs_folder_only_once_it_is_dead(tmp_path, capsys):
     (scratch / "model").mkdir(parents=True)
     assert len(commands(capsys)("clean", tmp_path, "--delete", "--json")["entries"]) == 1
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_seeds_of_an_arm_that_the_last_recipe_lacks_are_held_to_each_other(casekit):
+    for seed, size in ((0, 2), (1, 3), (2, 2)):
+        casekit("curate", *DRAW, f"seeds={seed}", f"curate.size={size}")
+    casekit("curate", *DATA, "arms={later: {curate: {strategy: none}}}")
+    assert [each["seeds"] for each in casekit("report", "out", "--json")["out_of_date"]] == [[1]]

@@ -40,10 +40,7 @@ def test_pruning_keeps_the_rest_byte_for_byte_and_records_why(curated):
     [
         ("Junk [0 0].\n\nThe answer is 4 [0 0].\n\nJunk [0 0].\n\nEnd.", "The answer is 4 [0 0].\n\nEnd."),
         ("Junk [0 0].\n\nDie Antwort ist 4 [0 0].\n\nEnde.", "Die Antwort ist 4 [0 0].\n\nEnde."),
-        (
-            "So 4 is the final answer [0 0].\n\nCheck the answer again: 4 [0 0].\n\nEnd.",
-            "So 4 is the final answer [0 0].\n\nEnd.",
-        ),
+        ("The answer is 5 [0 0].\n\nNo, the answer is 4 [0 0].\n\nEnd.", "No, the answer is 4 [0 0].\n\nEnd."),
         ("<think>Junk [0 0].\n\n\\boxed{4} [0 0].\n\nJunk [0 0].\n\nCut [0 0]", "\\boxed{4} [0 0].\n\nCut [0 0]"),
         ("<think>Maybe \\boxed{3} [0 0].</think>It is 4 [0 0].", "It is 4 [0 0]."),
     ],
@@ -54,9 +51,9 @@ def test_the_final_answer_is_never_pruned(curated, response, kept):
 
 
 def test_a_part_that_is_not_judged_is_untouched_and_the_shares_say_so(curated):
-    row = {"question": "Why?", "thinking": "t" * 74 + " [0 0]", "attempt": "Bad [0 0].\n\n" + "a" * 20}
+    row = {"question": "Why?", "thinking": "t" * 74 + " [0 0]", "attempt": "Bad [0 0].\n\n" + "a" * 18 + " 4"}
     done = curated([row], part="attempt")
-    assert (done.rows[0]["thinking"], done.rows[0]["attempt"]) == (row["thinking"], "a" * 20)
+    assert (done.rows[0]["thinking"], done.rows[0]["attempt"]) == (row["thinking"], "a" * 18 + " 4")
     assert done.summary["share_of_trained_tokens_judged"] == pytest.approx(20 / 100)
     assert done.summary["share_of_tokens_pruned"] == pytest.approx(12 / 112)
 

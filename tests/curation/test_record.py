@@ -6,7 +6,7 @@ from tests.support.scripted import scripted_judge
 
 ROWS = [
     *(
-        {"id": str(n), "question": f"q{n}", "steps": ["Fine.", f"[0.{n % 10} 0.9]" + "x" * n, "End."]}
+        {"id": str(n), "question": f"q{n}", "steps": ["Fine.", f"[0.{n % 10} 0.9]" + "x" * n, "It is 4."]}
         for n in range(100)
     ),
     {"id": "bad", "question": None, "steps": ["Lost."]},

@@ -72,6 +72,7 @@ def test_a_stored_row_has_the_key_the_id_the_steps_and_a_list_for_each_aspect(tm
             "windowed": [],
             "failures": [{"step": 1, "reason": "scripted"}],
             "gated": False,
+            "closing": [],
         }
     ]
 

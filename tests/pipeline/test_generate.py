@@ -207,3 +207,8 @@ def test_the_teacher_is_asked_the_whole_question_and_inherits_nothing_of_an_old_
     made = rows_of(taught)[0]
     assert asked(server.bodies[0]) == made["question"] == question
     assert "We add." in made["messages"][-1]["content"] and made.keys().isdisjoint({"step_lengths", "score"})
+
+
+def test_a_repeated_question_is_asked_once(taught, server):
+    taught.write("traces.jsonl", [*QUESTIONS[:2], QUESTIONS[0]])
+    assert taught("generate", "arm=plain")["arms"]["plain"]["questions"] == 2

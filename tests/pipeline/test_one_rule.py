@@ -1,139 +1,91 @@
-"""What holds for every stage and every reader, because each job has one mechanism."""
+"""A row is read, ended and graded alike on every route."""
 
-import json
-import shutil
-import subprocess
-import sys
-from pathlib import Path
-
-import pyarrow.parquet as pq
 import pytest
 
 import casekit
-from tests.pipeline.experiment import Refused, traces
-from tests.support.fake_server import FakeServer, completion
-from tests.support.scripted import write_rows
+from casekit.data.settings import DataSettings
+from casekit.generation.questions import Questions
+from tests.support.scripted_engine import write_jsonl
+
+PASSAGE = "Virgin Australia began to fly on 31 August 2000, with two aircraft on a single route."
 
 
-@pytest.fixture
-def servers():
-    two = FakeServer(), FakeServer()
-    yield two
-    for server in two:
-        server.close()
+def evaluated(tmp_path, **files):
+    arms = {
+        name: {"evaluate": {"outputs": f"quiz={write_jsonl(tmp_path / f'{name}.jsonl', rows)}"}}
+        for name, rows in files.items()
+    }
+    return casekit.run(None, {"arms": arms, "evaluate": {"case": False}, "output_dir": tmp_path / "out"}).summary
 
 
-def test_one_name_on_two_servers_is_two_models(servers, tmp_path):
-    questions = write_rows(tmp_path / "q.jsonl", [{"question": f"Is {n} a number?", "answer": "1"} for n in range(4)])
-    for server, answer in zip(servers, (1, 7), strict=True):
-        server.answer = lambda body, answer=answer: completion(content=f"\\boxed{{{answer}}}")
-    evaluate = {"model": "m", "engine": "openai", "context": 40_000, "benchmarks": [str(questions)], "case": False}
-    arms = {name: {"evaluate": {"base_url": server.address}} for name, server in zip("ab", servers, strict=True)}
-    run = casekit.run(None, {"evaluate": evaluate, "arms": arms, "output_dir": tmp_path / "out"})
-    assert [run.summary["arms"][name]["benchmarks"]["q"]["accuracy"]["value"] for name in "ab"] == [1, 0]
+def asked(tmp_path, row):
+    [trace] = Questions(DataSettings(path=str(write_jsonl(tmp_path / "rows.jsonl", [row]))))
+    return trace
 
 
-def test_a_judges_new_server_is_asked_and_force_asks_the_same_one_again(servers, fresh):
-    def score(server, *words):
-        server.bodies.clear()
-        judge = ["judge.model=m", "judge.engine=openai", "judge.context=4096", f"judge.base_url={server.address}"]
-        return fresh("score", *judge, *words)["judged_traces"], bool(server.bodies)
-
-    first, second = servers
-    assert [score(first), score(first), score(second)] == [(4, True), (0, False), (4, True)]
-    assert score(first, "--force") == (4, True)
-    assert score(first) == (0, False)
-
-
-def test_force_generates_again(done):
-    done("evaluate", "arm=pruned")
-    assert not done.generated
-    done("evaluate", "arm=pruned", "--force")
-    assert len(done.generated) == 8
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"reasoning": "Hm.\n\nSo \\boxed{4}.", "gold": "4"},
+        {"response": "<think>Hm.\n\nSo \\boxed{4}.</think>", "gold": "4"},
+        {"response": "The answer is no.", "gold": False},
+    ],
+)
+def test_inspection_and_evaluation_find_the_same_row_right(tmp_path, row):
+    rows = [{"question": "Why?", **row}]
+    assert list(casekit.inspect(rows).rows["answer"]) == ["right"]
+    assert evaluated(tmp_path, one=rows)["arms"]["one"]["benchmarks"]["quiz"]["accuracy"]["value"] == 1
 
 
-def test_curating_again_sets_the_dataset_and_its_exports_aside(fresh):
-    for limit in (4, 2):
-        fresh("curate", "arm=plain", "curate.export=jsonl", f"data.limit={limit}")
-    [earlier] = fresh.out.glob("arms/plain/set-aside/*")
-    assert len(pq.read_table(earlier / "dataset/data")) == 4
-    assert len((earlier / "export/train.jsonl").read_text().splitlines()) == 4
+def test_arms_that_share_no_question_say_so(tmp_path):
+    row = {"question": "Why?", "response": "4", "gold": "4"}
+    summary = evaluated(tmp_path, one=[row], other=[row | {"question": "Why? Think first."}])
+    assert not summary["comparisons"] and "same words" in " ".join(summary["notes"])
 
 
-def test_a_copied_folders_recipe_writes_to_the_copy(fresh):
-    fresh("curate")
-    before = {file: file.read_bytes() for file in fresh.out.rglob("*") if file.is_file()}
-    shutil.copytree(fresh.out, fresh.folder / "copy")
-    result = fresh("curate", "data.limit=2", on="copy/recipe.yaml")
-    assert Path(fresh.folder, result["arms"]["plain"]["dataset"]).is_relative_to(fresh.folder / "copy")
-    assert before == {file: file.read_bytes() for file in fresh.out.rglob("*") if file.is_file()}
+def test_a_curated_set_of_thinking_alone_reads_back_whole(tmp_path):
+    casekit.curate([{"question": "Why?", "reasoning": "So."}], strategy="none", output_dir=tmp_path)
+    assert list(casekit.inspect(tmp_path / "arms/default/dataset").rows["defects"]) == [[]]
 
 
-@pytest.mark.parametrize("command", [("train",), ("clean", "--delete")])
-def test_what_a_killed_job_was_writing_is_removed(done, command):
-    code = "import os, sys, pathlib; from casekit.runs.files import atomic_write\n"
-    code += "with atomic_write(pathlib.Path(sys.argv[1])) as scratch: scratch.write_text('Half.'); os._exit(9)"
-    folder = done.out / "arms/pruned/seed-0"
-    before = set(folder.iterdir())
-    subprocess.run([sys.executable, "-c", code, folder / "model"], check=False)
-    [leftover] = set(folder.iterdir()) - before
-    done(*command)
-    assert not leftover.exists() and done.weights("pruned/seed-0")
+@pytest.mark.parametrize(
+    "answer", ["<answer>18</answer>", "Answer = 18", "ANSWER 18", "She makes **18** dollars.", "So pick B. a lot"]
+)
+def test_the_step_that_the_grader_reads_is_never_pruned(answer):
+    question = "How much?" + "\nA) little\nB) a lot" * ("pick" in answer)
+    row = {"question": question, "response": f"She has eggs.\n\n{answer}\n\nAsk if you need more!"}
+    curated = casekit.curate([row], lambda question, steps: [0.0] * len(steps), threshold=0.5, spare_used=False)
+    assert curated.dataset[0]["attempt"].startswith(answer)
 
 
-def test_a_smoke_run_judges_a_few_rows_of_the_pool(fresh):
-    judged = fresh.folder / "judged.txt"
-    counting = f"def score(question, steps):\n    open({str(judged)!r}, 'a').write(question + '\\n')\n"
-    (fresh.folder / "judge.py").write_text(counting + "    return [0.9] * len(steps)\n\n\nscore.version = '1'\n")
-    fresh.write("traces.jsonl", traces(500))
-    fresh("run", "--smoke", "arm=pruned", "train=null", "evaluate=null")
-    assert 0 < len(set(judged.read_text().splitlines())) <= 64
+@pytest.mark.parametrize(
+    ("context", "keys", "question"),
+    [
+        (PASSAGE, {}, f"{PASSAGE}\n\nWhen?"),
+        ("travel", {}, "When?"),
+        (PASSAGE, {"columns": {"question": "instruction"}}, "When?"),
+    ],
+)
+def test_a_passage_is_part_of_the_question(context, keys, question):
+    row = {"instruction": "When?", "context": context, "response": "In 2000."}
+    assert casekit.curate([row], strategy="none", **keys).dataset[0]["question"] == question
 
 
-def test_select_and_score_agree_on_which_traces_pass(fresh):
-    closing = "def score(question, steps):\n    return [0.9] * (len(steps) - 1) + [0.1]\n\n\nscore.version = '1'\n"
-    (fresh.folder / "judge.py").write_text(closing)
+def test_responses_pair_up_whatever_the_white_space_of_their_question():
     rows = [
-        {"question": f"What is {n} + 2?", "attempt": f"Add 2 to {n}.\n\n**Final Answer**\n\\boxed{{{n + 2}}}"}
-        for n in range(4)
+        {"question": f"Two{gap}and two?", "response": f"It is {n}.", "gold": "4"} for gap, n in ((" ", 4), ("\xa0", 5))
     ]
-    fresh.write("traces.jsonl", rows)
-    kept = fresh("curate", "arm=pruned", "curate.strategy=select", "curate.threshold=0.5")["arms"]["pruned"]
-    assert kept["rows_out"] == fresh("score")["arms"]["pruned"]["passing_traces"] == 4
+    assert len(casekit.curate(rows, strategy="pairs", rank_by="random").dataset) == 1
 
 
-@pytest.mark.parametrize("key", ["curate.size=2", "curate.per_question=1", "arms.plain.curate.drop_fraction=0.1"])
-def test_a_key_that_no_arm_reads_is_refused(fresh, key):
-    with pytest.raises(Refused, match=key.partition("=")[0].removeprefix("arms.plain.")):
-        fresh("curate", key)
+def test_a_teacher_gets_a_benchmarks_options_and_gold(tmp_path):
+    assert asked(tmp_path, {"question": "Which?", "options": ["A)1", "B)2"], "correct": "B"}).gold == "B"
+    wrong = {f"Incorrect Answer {n}": f"decoy {n}" for n in (1, 2, 3)}
+    trace = asked(tmp_path, {"Question": "Which?", "Correct Answer": "truth", **wrong})
+    assert f"{trace.gold}) truth" in trace.question and "Incorrect Answer 3" in trace.columns
 
 
-def test_training_checks_every_arm_before_it_trains_one(fresh):
-    fresh.write("long.jsonl", [row | {"thinking": "We add. " * 500} for row in traces()])
-    with pytest.raises(Refused, match="max_length"):
-        fresh("train", "arms.pruned.data.path=long.jsonl", "train.max_length=500")
-    assert not fresh.trained
-
-
-def test_every_reader_shows_a_note(fresh):
-    fresh.write("traces.jsonl", [*traces(), {"question": "No response?"}])
-    words = ("arm=plain", "train=null", "evaluate=null")
-    [text] = fresh("curate", *words)["arms"]["plain"]["notes"]
-    again = fresh("curate", *words)["arms"]["plain"]
-    assert (again["skipped"], again["notes"], text in fresh.messages) == (True, [text], True)
-    assert text in json.dumps(fresh("report", on="out"))
-    [repo] = fresh("push", "--dry-run", "arm=plain", on="out")["repos"]
-    cards = [repo["card"], (fresh.out / "arms/plain/dataset/README.md").read_text()]
-    assert all(text in page for page in cards)
-    assert text.partition(".")[0] in (fresh.out / "report.html").read_text()
-
-
-def test_a_strategy_is_added_in_one_file(tmp_path):
-    """The file is the example of docs/architecture.md."""
-    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
-    package = shutil.copytree(Path(casekit.__file__).parent, tmp_path / "casekit")
-    (package / "curation/strategies/brief.py").write_text(page.partition("```python\n")[2].partition("```")[0])
-    write_rows(tmp_path / "rows.jsonl", traces())
-    words = ["curate", "data.path=rows.jsonl", "curate.strategy=brief", "curate.max_characters=20", "--json"]
-    printed = subprocess.check_output([sys.executable, "-m", "casekit", *words], cwd=tmp_path)
-    assert json.loads(printed)["arms"]["default"]["rows_out"] == 1
+def test_nothing_of_an_earlier_response_is_carried_to_a_new_one(tmp_path):
+    old = {"reasoning": "Hm, so.", "answer": PASSAGE, "raw": PASSAGE, "is_correct": True, "model_id": "old"}
+    trace = asked(tmp_path, {"question": "Why?", "topic": "air", **old})
+    assert (trace.gold, trace.columns) == (None, {"topic": "air"})

@@ -245,3 +245,13 @@ def test_a_judge_that_can_judge_nothing_new_is_refused_before_training(fresh):
     with pytest.raises(Refused, match="casekit-mini-v2"):
         fresh("run", "arm=plain", "evaluate.case=true", "evaluate.judge.model=casekit-mini-v2")
     assert not fresh.trained
+
+
+def test_an_edit_shows_in_a_data_folder_that_holds_a_config(fresh):
+    (fresh.folder / "pile").mkdir()
+    (fresh.folder / "pile/config.json").write_text("{}")
+    words = ["arm=plain", "data.path=pile", "data.split=train"]
+    fresh.write("pile/train.jsonl", traces())
+    fresh("curate", *words)
+    fresh.write("pile/train.jsonl", traces(6))
+    assert stale(fresh("report", *words))

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from casekit.errors import CasekitError
-from casekit.recipe.loading import load_recipe
+from casekit.recipe.loading import benchmarks_of, load_recipe
 from casekit.recipe.values import write_yaml
 
 RECIPE = """
@@ -80,12 +80,12 @@ def test_extends_builds_on_a_file_beside_it(recipe):
 
 def test_decontamination_is_against_every_arms_benchmarks_and_its_own(recipe):
     def against(*words):
-        arms = load_recipe(recipe(), ["arms.no.evaluate.benchmarks=gsm8k,aime24", "arm=case-1k", *words]).arms
-        return arms["case-1k"].curate.decontaminate.benchmarks
+        arms = load_recipe(recipe(), ["arms.no.evaluate.benchmarks=gsm8k,aime24", "arm=case-1k", *words]).all_arms
+        return arms["case-1k"].curate.evaluated_on(benchmarks_of(arms)).decontaminate.benchmarks
 
     assert against("curate.decontaminate=true") == against("curate.decontaminate.rule=s1") == ("aime24", "gsm8k")
-    assert against("curate.decontaminate=math500,aqua") == ("math500", "aqua")
-    assert against("curate.decontaminate.benchmarks={mine: q.jsonl}") == ("mine=q.jsonl",)
+    assert against("curate.decontaminate=math500,aqua") == ("math500", "aqua", "aime24", "gsm8k")
+    assert against("curate.decontaminate.benchmarks={mine: q.jsonl}") == ("mine=q.jsonl", "aime24", "gsm8k")
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,7 @@ def trained(tmp_path, tiny_model):
     return of
 
 
-def test_the_loss_is_the_models_own_on_the_reply(tmp_path, tiny_model, monkeypatch):
-    monkeypatch.setattr(held_out, "_TOKENS_AT_ONCE", 7)
+def test_the_loss_is_the_models_own_on_the_reply(tmp_path, tiny_model):
     settings = settings_for(tiny_model(), held_out=write_rows(tmp_path / "held.jsonl", sums(3)).path)
     model = AutoModelForCausalLM.from_pretrained(tiny_model())
     for example in held_out.held_out_examples(settings):

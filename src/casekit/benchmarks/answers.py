@@ -61,13 +61,17 @@ def find_value(text: str, marked_only: bool) -> Answer:
     """Find the marked value, or else the one that the text ends on. Failing that, Math-Verify gets its turn."""
     if (marked := marked_value(text)) or marked_only:
         return marked
+    if closing := closing_value(text):
+        return closing
     ending = text.rstrip()[-_REACH:]
-    closing = sentences(ending)[-_CLOSING_SENTENCES:]
-    for sentence in reversed(closing):
-        if answer := _formula(sentence) or _stressed(sentence) or _concluded(sentence, ending):
-            return answer
     extracted = extract_in_time(_REMARK.sub("", ending))
-    return (extracted,) if extracted else _phrase("".join(closing[-1:]))
+    return (extracted,) if extracted else _phrase("".join(sentences(ending)[-1:]))
+
+
+def closing_value(text: str) -> Answer:
+    ending = text.rstrip()[-_REACH:]
+    closing = reversed(sentences(ending)[-_CLOSING_SENTENCES:])
+    return next(filter(None, (_formula(each) or _stressed(each) or _concluded(each, ending) for each in closing)), ())
 
 
 def find_words(text: str, marked_only: bool) -> Answer:

@@ -121,11 +121,7 @@ def _from_hub(name: str, limit: int | None, key: str) -> list[Rows]:
     try:
         return [load_rows(SourceSettings(path=hub.path, name=hub.subset, split=s, limit=limit)) for s in hub.splits]
     except CasekitError as error:
-        gate = (
-            f"{name} is gated: accept its terms at https://huggingface.co/datasets/{hub.path}, "
-            "then run `hf auth login` or set HF_TOKEN.\n"
-        )
         raise CasekitError(
-            f"Cannot load the benchmark {name}: {error}\n{gate if is_gated(name) else ''}"
+            f"Cannot load the benchmark {name}: {error}\n"
             f"To use a local copy, write {key}={name}=FILE. A recipe that need not evaluate can set evaluate=null"
         ) from error

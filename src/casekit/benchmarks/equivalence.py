@@ -72,7 +72,7 @@ def _as_words(answer: str, gold: str) -> bool | None:
     if not (_WORDS.fullmatch(answer) and _WORDS.fullmatch(gold)):
         return None
     one, other = (re.sub(r"^(?:an?|the) ", "", each.casefold()) for each in (answer, gold))
-    return one == other
+    return one == other or {one, other} in ({"yes", "true"}, {"no", "false"})
 
 
 def _as_times(answer: str, gold: str) -> bool | None:

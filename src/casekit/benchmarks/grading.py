@@ -9,7 +9,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Literal
 
-from casekit.benchmarks.answers import find_value, find_words, marked_value
+from casekit.benchmarks.answers import Answer, closing_value, find_value, find_words, marked_value
 from casekit.benchmarks.asides import own_turn, without_asides
 from casekit.benchmarks.choices import find_choice, letters_for
 from casekit.benchmarks.equivalence import is_words, same_answer
@@ -17,7 +17,7 @@ from casekit.benchmarks.marks import boxes, sentences
 from casekit.benchmarks.time_limit import verify_in_time
 from casekit.data.conversation import split_echo
 from casekit.data.delimiters import without_answer_tags
-from casekit.data.endings import is_unfinished, split_reply
+from casekit.data.endings import Ending, ending_of, shown_finish, split_reply
 from casekit.data.options import gold_letter
 from casekit.data.trace import FinishReason
 from casekit.errors import CasekitError
@@ -60,19 +60,27 @@ def grade(response: str | None, gold: Gold, *, choices: Sequence[str] | None = N
     parts, answer = split_reply(reply, finish), gold_answer(gold)
     with suppress(CasekitError):
         answer = gold_letter(answer, choices) if choices else answer
-    unfinished = is_unfinished(parts.thinking, parts.attempt, finish)
-    return grade_parts(parts.thinking, parts.attempt, answer, choices, unfinished, parts.finished and not cut_off)
+    ending = ending_of(parts.thinking, parts.attempt, shown_finish(parts, finish))
+    return grade_parts(parts.thinking, parts.attempt, answer, choices, ending)
 
 
-def grade_parts(
-    thinking: str, attempt: str, gold: str, choices: Sequence[str] | None, cut_off: bool, stopped: bool
-) -> Grade:
-    """Grade the write-up. A model that `stopped` by itself without one may have ended its thinking on its answer."""
-    if stopped and not attempt.strip():
-        ending = thinking.rpartition("\n\n")[2]
-        if (found := grade_attempt(f"{ending}\n", gold, choices, cut_off=True)).answer:
+def grade_parts(thinking: str, attempt: str, gold: str, choices: Sequence[str] | None, ending: Ending) -> Grade:
+    """Grade the write-up. A thinking that has none, and was not cut off, may end on its answer."""
+    if ending != "cut_off" and not attempt.strip():
+        last = thinking.rpartition("\n\n")[2]
+        if (found := grade_attempt(f"{last}\n", gold, choices, cut_off=True)).answer:
             return found
-    return grade_attempt(attempt, gold, choices, cut_off)
+    return grade_attempt(attempt, gold, choices, ending != "whole")
+
+
+def stated_answer(text: str, choices: Sequence[str] | None, marked_only: bool) -> Answer:
+    """Find a text's own answer, where no gold says whether that is an option, a value or words."""
+    text = without_asides(text)
+    if choices and (named := find_choice(text, choices, marked_only)):
+        return tuple(sorted(named))
+    words = tuple(each for each in find_words(text, True) if not re.search(r"\d", each))
+    marked = marked_value(text) or tuple(sorted(find_choice(text, None, True))) or words
+    return marked or (() if marked_only else closing_value(text))
 
 
 def gold_answer(gold: Gold | None) -> str:

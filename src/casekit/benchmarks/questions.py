@@ -60,20 +60,25 @@ class Question:
         return fingerprint(self.text.removesuffix(_REQUEST) + self.context)[:16]
 
 
+def is_gpqa(mapping: ColumnMapping) -> bool:
+    """Whether the options have GPQA's columns, and so no order until they are asked."""
+    return len(mapping.called(_GPQA_CHOICES)) == len(_GPQA_CHOICES)
+
+
 class QuestionReader:
     def __init__(self, mapping: ColumnMapping) -> None:
         self._question = mapping.require("question", WHOLE_QUESTION)[0]
         self._gold = mapping.require("gold", _GOLD_COLUMNS)[0]
         self._asking = Asking(mapping, [self._question, self._gold])
         self._gpqa = mapping.called(_GPQA_CHOICES)
-        self.is_gpqa = len(self._gpqa) == len(_GPQA_CHOICES)
+        self.is_gpqa = is_gpqa(mapping)
 
     @property
     def columns(self) -> list[tuple[str, str]]:
         """Each field, and the column that it is read from."""
         options = self._gpqa[1:] if self.is_gpqa else self._asking.options.names
         return [
-            *(("question", name) for name in (self._asking.story, self._question) if name),
+            *(("question", name) for name in (self._asking.passage, self._asking.story, self._question) if name),
             ("answer", self._gpqa[0] if self.is_gpqa else self._gold),
             *(("choices", name) for name in options),
         ]

@@ -45,9 +45,8 @@ def main(folder: Path, own_gpus: int) -> None:
 
 def take_own_gpus(workers: Workers, gpus: int) -> None:
     """Connect to the other processes, and then let the engines find a machine with only this process's GPUs."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(workers.count * gpus)))).split(",")
     # Before torch is imported, as CUDA reads this only once.
-    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible[workers.local_rank * gpus :][:gpus])
+    os.environ["CUDA_VISIBLE_DEVICES"] = workers.own_gpus(gpus)
     if workers.count > 1:
         from torch import distributed
 

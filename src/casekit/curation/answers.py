@@ -11,7 +11,7 @@ from casekit.benchmarks.equivalence import shows_difference
 from casekit.benchmarks.marks import boxes
 from casekit.benchmarks.questions import Question, read_gold
 from casekit.curation.models import AuxiliaryModel
-from casekit.data.endings import cut_off
+from casekit.data.endings import Ending, ending
 from casekit.data.options import OptionColumns, options_in
 from casekit.data.trace import Trace
 from casekit.engines.base import Failure
@@ -39,18 +39,21 @@ class Answered:
     question: str
     attempt: str
     gold: str | None
-    is_cut_off: bool = False
+    ending: Ending = "whole"
     columns: Mapping[str, Any] = field(default_factory=dict)
     """Of its row, which may hold the options."""
     last_words: str = ""
-    """A thinking that the model ended by itself, which may hold the answer where no write-up follows."""
+    """A thinking that was not cut off, which may hold the answer where no write-up follows."""
 
     @classmethod
     def of(cls, trace: Trace) -> Self:
-        is_cut = bool(cut_off(trace))
-        return cls(
-            trace.flat.question, trace.attempt, trace.gold, is_cut, trace.columns, "" if is_cut else trace.thinking
-        )
+        last_words = "" if (ended := ending(trace)) == "cut_off" else trace.thinking
+        return cls(trace.flat.question, trace.attempt, trace.gold, ended, trace.columns, last_words)
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it never got to an answer."""
+        return not (self.attempt.strip() or self.last_words.strip())
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +106,7 @@ def check_answers(cases: Iterable[tuple[Tag, Answered]], grader: AuxiliaryModel 
 
 
 def check_by_rule(case: Answered) -> Check:
-    if not (case.attempt.strip() or case.last_words.strip()):
+    if case.is_silent:
         return Check("wrong", "it never gives a final answer")
     if not (case.gold and case.gold.strip()):
         return Check("ungradable", "ungradable: there is no gold answer")
@@ -117,7 +120,7 @@ def check_by_rule(case: Answered) -> Check:
     except CasekitError:
         if options and gold.isdecimal() and int(gold) <= len(options):
             return Check("ungradable", "ungradable: the gold may be an option's index")
-    graded = partial(grading.grade_parts, case.last_words, case.attempt, cut_off=case.is_cut_off, stopped=True)
+    graded = partial(grading.grade_parts, case.last_words, case.attempt, ending=case.ending)
     grade = graded(asked.gold, asked.choices)
     # A value that is none of the options can still be held against a gold that is a value.
     grade, gold = (grade, asked.gold) if grade.answer else (graded(gold, None), gold)

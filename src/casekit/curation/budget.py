@@ -72,6 +72,10 @@ class TokenCounter:
         return bisect_left(counts, True, least, key=lambda count: not self.excess(trace, limit, set(order[:count])))
 
 
+rough_size = TokenCounter.of(Backend()).row
+"""Estimates a row's tokens without a tokenizer."""
+
+
 def too_long(trace: ScoredTrace, limit: int | None, excess: int) -> Drop:
     assert limit
     return Drop(trace, TOO_LONG, text=f"It has {limit + excess:,} tokens at its shortest, and the limit is {limit:,}.")

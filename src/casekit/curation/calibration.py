@@ -20,7 +20,7 @@ from casekit.judge.judge import Judge
 from casekit.judge.labels import LabelledTrace, read_labels
 from casekit.judge.scorers.base import GenerativeScorer
 from casekit.judge.scorers.next_token import OnePassScorer
-from casekit.judge.validation.metrics import Flags, Scores, auc, best_threshold, macro_f1
+from casekit.judge.validation.metrics import Flags, Scores, best_threshold, detection, folds_by_question, macro_f1
 from casekit.notes import note
 from casekit.stats import Rows, bootstrap_metrics, shown
 
@@ -122,19 +122,13 @@ def fit_threshold(seen: Sequence[Observation], choose: Callable[[Flags, Scores],
     questions, passes, scores = (np.array(column) for column in zip(*seen, strict=True))
     groups = np.unique(questions, return_inverse=True)[1]
     verdicts = np.ones_like(passes)
-    for fold in range(_FOLDS):
-        held = groups % _FOLDS == fold
+    for held in folds_by_question(questions.tolist(), _FOLDS):
         if len(set(passes[~held])) == 2:
             verdicts[held] = scores[held] >= choose(passes[~held], scores[~held])
 
     def metrics(rows: Rows) -> dict[str, float | None]:
         good, failed = passes[rows], ~verdicts[rows]
-        return {
-            "caught": None if good.all() else float(failed[~good].mean()),
-            "false_alarms": float(failed[good].mean()) if good.any() else None,
-            "macro_f1": macro_f1(good, ~failed),
-            "auc": auc(good, scores[rows]),
-        }
+        return detection(good, failed, scores[rows]) | {"macro_f1": macro_f1(good, ~failed)}
 
     counts = {"steps": len(seen), "faults": int((~passes).sum())}
     return {"threshold": choose(passes, scores), **counts, **bootstrap_metrics(metrics, groups.tolist())}
@@ -180,7 +174,7 @@ def _faulty_copies(traces: Sequence[Solution], aspect: Aspect, seed: int) -> Ite
     for turn in range(len(kinds)):
         for number, trace in enumerate(traces):
             kind = kinds[(number + turn) % len(kinds)]
-            # Stored scores are of these very copies, and a like problem's step might be sound.
+            # A like problem's step, which `check` plants, might be sound, and would push the threshold up.
             if FAULTS[kind].width == 1 and (copy := faulty_copy(kind, trace, traces, seed, alike=False)):
                 yield copy
 

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from casekit.benchmarks.overlap import BenchmarkFinder
 from casekit.curation.answers import Answered, check_by_rule
+from casekit.curation.budget import rough_size
 from casekit.curation.filters.defects import DEFECTS, DefectFinder, Findings, excerpt
-from casekit.data.endings import cut_off
 from casekit.data.labelled import is_labelled
 from casekit.data.mixture import ORIGIN
 from casekit.data.reading import TraceSource
-from casekit.data.trace import BadRow, Trace, as_json, rough_tokens
+from casekit.data.trace import BadRow, Trace
 from casekit.defects.language import language_of
 from casekit.runs.executors import Executor
 from casekit.runs.rowwise import map_rows
@@ -64,15 +64,12 @@ class Inspector:
         source = trace.id.partition("/")[0] if keys.get("sources") else self.name
         if isinstance(trace, BadRow):
             return InspectedRow(source, Findings(trace.id, {}, b""), trace.reason)
-        flat, results = trace.flat, (turn.text for turn in trace.turns if turn.role == "tool")
-        context = "".join([flat.system or "", *map(as_json, flat.tools), flat.question, *results])
+        flat = trace.flat
         copied = next((each for each, _ in self.benchmarks.matches(flat.question)), None) if self.benchmarks else None
         return InspectedRow(
             str(trace.columns.get(ORIGIN) or source),
             finder.of_row(trace),
-            tokens=self.count_tokens(trace)
-            if self.count_tokens
-            else rough_tokens(context, flat.thinking, flat.attempt),
+            tokens=(self.count_tokens or rough_size)(trace),
             thinking_bytes=len(flat.thinking.encode()),
             write_up_bytes=len(flat.attempt.encode()),
             language=language_of(f"{flat.thinking}\n\n{flat.attempt}"),
@@ -101,7 +98,7 @@ def _answer(trace: Trace) -> str | None:
     if not (trace.gold and trace.gold.strip()):
         return None
     # A response that never got to its answer is counted as cut off, and says nothing of the teacher's accuracy.
-    return check_by_rule(Answered.of(trace)).outcome if trace.attempt.strip() or not cut_off(trace) else "ungradable"
+    return "ungradable" if (case := Answered.of(trace)).is_silent else check_by_rule(case).outcome
 
 
 @dataclass(frozen=True)

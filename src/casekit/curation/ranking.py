@@ -93,11 +93,6 @@ class Ranking(Strategy[Keys]):
         return super().keys - (set() if self.reader else {"likelihood"})
 
 
-def same_question(trace: Trace) -> str:
-    """Return what the responses to one question share, even where sources differ in white space."""
-    return " ".join(trace.flat.question.split())
-
-
 def rank(
     traces: Candidates, settings: RankingSettings, group: Callable[[Trace], str] | None, seed: int
 ) -> tuple[list[Ranked], dict[int, Drop]]:

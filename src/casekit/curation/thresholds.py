@@ -1,30 +1,24 @@
 """Which steps fail: those under a threshold, or a fraction of the lowest."""
 
-import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Annotated, Literal, Protocol, Self
 
 import numpy as np
 import xxhash
 from pydantic import BeforeValidator, Field, model_validator
 
+from casekit.benchmarks.grading import stated_answer
 from casekit.benchmarks.marks import boxes
-from casekit.benchmarks.vocabulary import ANSWER, FINAL, IS
 from casekit.curation.decision import StepDecision
+from casekit.data.options import options_in
 from casekit.data.scored import ScoredTrace, StepScores
 from casekit.errors import CasekitError
 from casekit.judge.judge import Judge
 from casekit.settings import Location, Settings, as_list, suggest
 
 Probability = Annotated[float, Field(ge=0, le=1)]
-
-# Stricter than the grader's announcements, as "check the answer by dividing:" must not stand in for the answer.
-_STATES_ANSWER = re.compile(
-    rf"{FINAL} ?{ANSWER}|{ANSWER}\W{{0,3}}(?:{IS}|[:：])|^#+ *{ANSWER}|^#### |答案", re.MULTILINE
-)
 
 
 class ThresholdSettings(Settings):
@@ -86,7 +80,7 @@ class Threshold:
 
 
 def final_answer_steps(trace: ScoredTrace) -> set[int]:
-    """Return the steps that are never pruned: the response's last, its last to state an answer, and boxed results."""
+    """Return the steps that are never pruned: the response's last, its last to state the answer, and boxed results."""
     if trace.trace.turns:
         # A wrong last turn is masked like any other, as the turns before it still teach something.
         return set()
@@ -94,8 +88,23 @@ def final_answer_steps(trace: ScoredTrace) -> set[int]:
     written_up = bool(trace.trace.attempt.strip())
     steps = range(trace.thinking_steps, len(trace.steps)) if written_up else range(trace.thinking_steps)
     boxed = [step for step in steps if boxes(trace.steps[step])]
-    stated = islice((step for step in reversed(steps) if _STATES_ANSWER.search(trace.steps[step])), 1)
-    return {*(boxed if written_up else boxed[-1:]), *stated, *steps[-1:]}
+    # Only what follows a box can overrule it.
+    later = range(boxed[-1], steps.stop) if boxed else steps
+    return {*(boxed if written_up else boxed[-1:]), *(_stating(trace, later) if later[1:] else ()), *steps[-1:]}
+
+
+def _stating(trace: ScoredTrace, steps: range) -> range:
+    """Return the last step, or else pair of steps, in which the grader finds what it finds in all of them."""
+    choices = options_in(trace.trace.question, "A")
+
+    def read(some: range, marked_only: bool) -> tuple[str, ...]:
+        return stated_answer("".join(trace.steps[some.start : some.stop]), choices, marked_only)
+
+    for marked_only in (True, False):
+        if answer := read(steps, marked_only):
+            runs = (steps[start : start + size] for size in (1, 2) for start in reversed(range(len(steps))))
+            return next((run for run in runs if read(run, marked_only) == answer), range(0))
+    return range(0)
 
 
 def refuse_wrecking(traces: Iterable[ScoredTrace], thresholds: Mapping[str, float]) -> None:

@@ -13,6 +13,9 @@ from casekit.data.trace import Trace
 from casekit.data.trace_columns import is_curated
 from casekit.errors import CasekitError
 
+_LABEL = 60
+"""A `context` that is never longer names a topic."""
+
 
 class Asking:
     def __init__(self, mapping: ColumnMapping, read: Iterable[str | None]) -> None:
@@ -20,18 +23,18 @@ class Asking:
         taken = {each for name in read if name for each in (name, name.partition(".")[0]) if each != "doc"}
         # SVAMP has the story in one column and what it asks in another.
         self.story = next((name for name in mapping.called(["body"]) if name not in taken), None)
+        # Dolly and BoolQ ask of a passage. A question whose column was named is read without one.
+        passages = [] if "question" in mapping.given else mapping.called(["context", "passage"])
+        self.passage = next((name for name in passages if name not in taken and _is_prose(mapping.values(name))), None)
         self.options = OptionColumns.of(mapping.sample[0], taken)
-        found = [self.story, *self.options.names, *mapping.called(["arguments"])]
+        found = [self.passage, self.story, *self.options.names, *mapping.called(["arguments"])]
         self.columns = [] if is_curated(mapping) else [name for name in found if name]
         """Those that may add to a trace's question. A curated set's questions are whole already."""
 
     def with_story(self, question: str, row: Mapping[str, Any]) -> str:
-        value = row[self.story] if self.story else None
-        # A request to an API has a `body` too.
-        story = "" if isinstance(parse_list(value), Mapping) else (as_label(value) or "").strip()
-        if " ".join(story.split()) in " ".join(question.split()):
-            return question
-        return f"{story if story[-1] in '.!?,。！？，' else story + '.'} {question}"
+        if story := _unsaid(row, self.story, question):
+            question = f"{story if story[-1] in '.!?,。！？，' else story + '.'} {question}"
+        return f"{passage}\n\n{question}" if (passage := _unsaid(row, self.passage, question)) else question
 
     def whole(self, question: str, row: Mapping[str, Any], gold: str | None) -> str:
         """Return the question with its story and its options."""
@@ -56,3 +59,14 @@ class Asking:
         if isinstance(listed, Mapping):
             return "label" in listed or {str(key).upper() for key in listed} <= set(LETTERS)
         return isinstance(listed, list) and all("label" in each for each in listed if isinstance(each, Mapping))
+
+
+def _unsaid(row: Mapping[str, Any], column: str | None, question: str) -> str:
+    value = row[column] if column else None
+    # A request to an API has a `body` too.
+    text = "" if isinstance(parse_list(value), Mapping) else (as_label(value) or "").strip()
+    return "" if " ".join(text.split()) in " ".join(question.split()) else text
+
+
+def _is_prose(values: Sequence[Any]) -> bool:
+    return all(isinstance(parse_list(each), str) for each in values) and any(len(each) > _LABEL for each in values)

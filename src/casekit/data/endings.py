@@ -3,12 +3,15 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from casekit.data.cells import bare_name
 from casekit.data.delimiters import Response, split_verbatim
 from casekit.data.formats import THINKING_FORMATS, TextFormat
 from casekit.data.trace import FinishReason, Trace
+
+Ending = Literal["whole", "no_write_up", "cut_off"]
+"""`no_write_up`: the model stopped by itself after its thinking."""
 
 # Names and values are compared in lower case and without underscores, so `stopReason` is `stop_reason`.
 REASON_KEYS = (
@@ -64,20 +67,21 @@ def is_refusal(spelt: str) -> bool:
     return bare_name(spelt) in map(bare_name, _REFUSALS)
 
 
-def cut_off(trace: Trace) -> str | None:
-    """Say how the response was cut off, if it was."""
-    if trace.finish_reason == "stop":
-        return None
-    if trace.thinking.strip() and not (trace.attempt.strip() or trace.thinking_only):
-        return "it was cut off in its thinking"
-    if trace.finish_reason == "length":
-        return "it was cut off at the token limit"
-    return "it was cut off by a content filter or an error" if trace.finish_reason else None
+def ending_of(thinking: str, attempt: str, finish: FinishReason | None, thinking_only: bool = False) -> Ending:
+    if finish in ("length", "error"):
+        return "cut_off"
+    if attempt.strip() or thinking_only or not thinking.strip():
+        return "whole"
+    return "no_write_up" if finish else "cut_off"
 
 
-def is_unfinished(thinking: str, attempt: str, finish: FinishReason | None) -> bool:
-    """Whether a response to be graded was stopped, or has no write-up after its thinking."""
-    return finish in ("length", "error") or bool(thinking.strip() and not attempt.strip())
+def ending(trace: Trace) -> Ending:
+    return ending_of(trace.thinking, trace.attempt, trace.finish_reason, trace.thinking_only)
+
+
+def shown_finish(response: Response, finish: FinishReason | None) -> FinishReason | None:
+    """Without a finish reason, a reply that ends on the close of its thinking has stopped by itself."""
+    return finish or ("stop" if response.finished and response.thinking and not response.attempt else None)
 
 
 def is_opened(opened: bool, guessed: bool, finish: FinishReason | None) -> bool:

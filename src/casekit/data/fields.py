@@ -11,7 +11,7 @@ from typing import Any, Literal
 from casekit.data.cells import MAX_CHARACTERS, parse_list
 from casekit.data.conversation import is_conversation, roles_of, split_echo, untemplated
 from casekit.data.delimiters import bare_thinking, split_verbatim, without_end_tokens
-from casekit.data.endings import as_flag, finish_reason, split_reply
+from casekit.data.endings import as_flag, finish_reason, shown_finish, split_reply
 from casekit.data.formats import TextFormat, opened_format
 from casekit.data.settings import TraceField
 from casekit.data.steps import split_steps
@@ -54,6 +54,7 @@ def build_trace(
                 "data.columns.thinking=null leaves a column of thinking unread."
             )
         thinking, attempt = thinking if thinking.strip() else response.thinking, response.attempt
+        finish = shown_finish(response, finish)
     elif "attempt" not in texts and (whole := split_verbatim(thinking, formats=formats)).format:
         thinking, attempt = whole.thinking, whole.attempt
     steps = _ready_steps(row[columns["steps"]], attempt, columns["steps"]) if "steps" in columns else None

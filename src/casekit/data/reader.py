@@ -93,7 +93,10 @@ class TraceReader:
         """Log how the source is read, and warn of unread columns and of tags that no format explains."""
         notes = [f"Each item of {self.listed!r} is one sample."] * bool(self.listed)
         notes += ["A response without tags is read as thinking that never ended."] * opened
-        self.mapping.announce([*self.columns.items(), *also], " ".join(notes))
+        stories = [
+            ("question", name) for name in (self.asking.passage, self.asking.story) if name in self.asking.columns
+        ]
+        self.mapping.announce([*stories, *self.columns.items(), *also], " ".join(notes))
         if self._thinking_only:
             self._warn(
                 f"it has a thinking and no write-up. If a column holds one, set {self.mapping.key}.attempt=NAME."

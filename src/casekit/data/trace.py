@@ -98,6 +98,11 @@ def rough_tokens(*texts: str) -> int:
     return round(sum(len(text.encode(errors="replace")) for text in texts) / 3.3)
 
 
+def same_question(trace: "Trace") -> str:
+    """Return what the responses to one question share, even where sources differ in white space."""
+    return " ".join(trace.flat.question.split())
+
+
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from casekit.data.cells import parse_list
+from casekit.data.cells import bare_name, parse_list
 from casekit.data.columns import KNOWN_NAMES, ColumnMapping, plain_name, same_name
 from casekit.data.conversation import is_conversation, roles_of, untemplated
 from casekit.data.delimiters import split_response
@@ -63,7 +63,7 @@ class _Choice:
 def trace_columns(mapping: ColumnMapping, *, numeric_responses: bool = False, answered: bool = True) -> Columns:
     """Return each field's column. `numeric_responses` lets a column of bare numbers be the response.
 
-    Unless the rows are `answered`, they need no response, and a reference solution is not taken for one.
+    Unless the rows are `answered`, they need no response, and a solution is taken for one only after a thinking.
     """
     given = mapping.given
     columns: Columns = {field: name for field, name in given.items() if name is not None}
@@ -74,15 +74,17 @@ def trace_columns(mapping: ColumnMapping, *, numeric_responses: bool = False, an
         return columns | {field: field for field in (*_CURATED, *_TURNS * has_turns) if field in mapping.names}
     choice = _Choice(mapping, columns)
     _take_known_names(choice, numeric_responses)
-    if answered:
+    if answered or "thinking" in columns:
         _take_other_responses(choice, numeric_responses)
     choice.take("gold", KNOWN_NAMES["gold"])
+    # `correct` is AQuA's letter, and otherwise a verdict on the response.
+    choice.take("gold", ["correct"], lambda values: bool(values) and set(map(str, values)) <= set("ABCDE"))
     earlier = _earlier_turns(mapping, _response_column(mapping, columns))
     choice.take("history", [*KNOWN_NAMES["history"], *earlier], _not_only_numbers)
     if not columns.keys() & {"question", "messages"}:
         raise mapping.missing("question")
     if answered and given.keys().isdisjoint(_RESPONSE_FIELDS):
-        is_bare_answer = plain_name(columns.get("gold", "")) in ("answer", "final_answer")
+        is_bare_answer = bare_name(columns.get("gold", "")) in ("answer", "finalanswer")
         if "thinking" in columns and is_bare_answer and not _response_column(mapping, columns):
             # Thinking and a bare answer: that answer is all the write-up there is.
             columns["response"] = columns["gold"]
@@ -145,7 +147,8 @@ def other_columns(names: Sequence[str], columns: Columns) -> list[str]:
 
 def lacks_write_up(mapping: ColumnMapping, columns: Columns) -> bool:
     if _response_column(mapping, columns):
-        return False
+        # A curated set has the column all the same. One that `generate` wrote says how each response ended.
+        return is_curated(mapping) and "finish_reason" not in mapping.names and not any(mapping.values("attempt"))
     return not any(
         each.format and each.attempt for each in map(split_response, _texts(mapping.values(columns["thinking"])))
     )
@@ -219,7 +222,7 @@ def _response_column(mapping: ColumnMapping, columns: Columns) -> str | None:
 def _refuse_rivals(mapping: ColumnMapping, columns: Columns) -> None:
     """Refuse a source in which a column that would go unread could as well be the response."""
     taken = _response_column(mapping, columns)
-    is_reference = taken is not None and plain_name(taken) in (*_REFERENCES, "final_answer")
+    is_reference = taken is not None and bare_name(taken) in (*_REFERENCES, "finalanswer")
     has_tags = taken is not None and ("thinking" in columns or _has_tags(mapping.values(taken)))
     known = mapping.called([*KNOWN_NAMES["response"], *TOOL_OUTPUTS, *_PREDICTIONS])
     other_fields = mapping.called(name for field in KNOWN_NAMES if field != "response" for name in KNOWN_NAMES[field])

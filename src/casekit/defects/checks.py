@@ -82,11 +82,18 @@ def loop(trace: Trace) -> Evidence | None:
 
 def cut_off(trace: Trace) -> Evidence | None:
     """A response that was stopped before its end."""
-    if not (reason := endings.cut_off(trace)) and (trace.thinking_only or trace.flat.attempt.strip()):
+    if (ending := endings.ending(trace)) == "whole":
         return None
+    if ending == "no_write_up":
+        reason = "it ended without a write-up"
+    elif trace.thinking.strip() and not (trace.attempt.strip() or trace.thinking_only):
+        reason = "it was cut off in its thinking"
+    else:
+        cause = "at the token limit" if trace.finish_reason == "length" else "by a content filter or an error"
+        reason = f"it was cut off {cause}"
     part, text = parts(trace)[bool(trace.attempt.strip())]
     turn = max((at for at, each in enumerate(trace.turns) if each.role == "assistant"), default=None)
-    return Evidence(reason or "it ended without a write-up", part, max(0, len(text) - 80), len(text), turn)
+    return Evidence(reason, part, max(0, len(text) - 80), len(text), turn)
 
 
 def template_tokens(trace: Trace) -> Evidence | None:

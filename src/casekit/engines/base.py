@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from casekit.data.endings import is_unfinished, split_reply
+from casekit.data.endings import ending_of, split_reply
 from casekit.data.templates import end_of_turn
 from casekit.data.tokens import ChatTokenizer, Message
 from casekit.data.trace import FinishReason, rough_tokens
@@ -119,7 +119,9 @@ def write_up(reply: Generation | Failure) -> str | Failure:
     if isinstance(reply, Failure):
         return reply
     response = split_reply(reply.text, reply.finish_reason)
-    return CUT_OFF if is_unfinished(response.thinking, response.attempt, reply.finish_reason) else response.attempt
+    return (
+        response.attempt if ending_of(response.thinking, response.attempt, reply.finish_reason) == "whole" else CUT_OFF
+    )
 
 
 def prompt_too_long(tokens: int, context: int) -> Failure:

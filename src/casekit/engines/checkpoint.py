@@ -222,9 +222,21 @@ class Checkpoint:
             return {}
         return {key: config.get(key) or 1.0 for key in ("temperature", "top_p")} if config.get("do_sample") else {}
 
+    @property
+    def quantised_bytes(self) -> float | None:
+        """The size of a weight, if they are stored quantised."""
+        if not (given := getattr(self.config, "quantization_config", None)):
+            return None
+        return 1 if given.get("bits") == 8 or given.get("load_in_8bit") or given.get("quant_method") == "fp8" else 0.5
+
+    @property
+    def stated_context(self) -> int | None:
+        limit: int | None = self._limits["context"]
+        return limit
+
     def context(self, wanted: int | None) -> int:
         """Return the context to use: the wanted one, or else the model's limit."""
-        limit = self._limits["context"]
+        limit = self.stated_context
         if wanted and limit and wanted > limit:
             raise CasekitError(f"context={wanted} is more than the {limit} tokens that {self.name} can read. Lower it.")
         if context := wanted or limit:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_serializer
 
 from casekit.data.delimiters import prompt_opened_thinking, split_response
-from casekit.data.endings import is_opened, is_unfinished, split_reply
+from casekit.data.endings import ending_of, is_opened, split_reply
 from casekit.data.formats import TextFormat, known_formats, opened_format
 from casekit.data.settings import Delimiters
 from casekit.data.templates import own_format
@@ -116,7 +116,7 @@ class Responder:
             finish = reply.finish_reason
             parts = split_reply(reply.text, finish, is_opened(opened, not is_known, finish), self.formats)
             found.append(
-                Answer(parts.thinking, parts.attempt, not is_unfinished(parts.thinking, parts.attempt, finish))
+                Answer(parts.thinking, parts.attempt, ending_of(parts.thinking, parts.attempt, finish) == "whole")
             )
         return found
 

@@ -77,6 +77,9 @@ def _measures(samples: Sequence[Sample]) -> Iterator[tuple[str, ByQuestion]]:
         yield aspect, question_means(solutions_passing(samples, aspect))
 
 
+_NONE_SHARED = "no question that neither was trained on is asked of both in the same words."
+
+
 def compare(arms: Sequence[Measured]) -> dict[str, Any]:
     comparisons, not_compared, notes = [], [], list(_notes(arms))
     for arm, against in _pairs(arms):
@@ -88,6 +91,8 @@ def compare(arms: Sequence[Measured]) -> dict[str, Any]:
                 refused.setdefault(cause, []).append(key)
             elif found := _compare_on(arm, against, *key):
                 comparisons.append(found)
+            else:
+                refused.setdefault(_NONE_SHARED, []).append(key)
         for cause, keys in refused.items():
             what = listed(list(dict.fromkeys(measure_of(measure).name for _, measure in keys)))
             notes.append(f"{arm.name} and {against.name} are not compared in {what}, as {cause}")

@@ -35,9 +35,7 @@ def _grade_all(grader: Grader, groups: list[list[Sample]]) -> list[list[tuple[Gr
 
 def _grade(grader: Grader, group: Sequence[Sample]) -> list[tuple[Grade, Grade, int | None]]:
     """Return for each sample casekit's grade, the chosen grader's, and the vote."""
-    own = grades = [
-        grade_parts(s.thinking, s.attempt, s.gold, s.choices, s.truncated, s.at_token_limit is False) for s in group
-    ]
+    own = grades = [grade_parts(s.thinking, s.attempt, s.gold, s.choices, s.ending) for s in group]
     if grader == "math_verify":
         grades = [
             with_math_verify(grade, f"{s.thinking}\n\n{s.attempt}", s.gold) for grade, s in zip(own, group, strict=True)

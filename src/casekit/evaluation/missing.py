@@ -46,7 +46,7 @@ def unread(samples: Sequence[Sample], from_file: bool, may_quote: bool) -> str:
 def unfinished(arm: str, benchmark: str, metrics: Metrics) -> str:
     """Say how many responses did not finish, and why, as far as that was recorded."""
     limit, unclosed = metrics["at_token_limit"], metrics["thinking_unclosed"]
-    causes = {"reached the token limit": limit, "stopped without closing their thinking": unclosed}
+    causes = {"reached the token limit": limit, "stopped without a write-up": unclosed}
     known = " and ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
     said = f"{metrics['truncated']:,} of {metrics['responses']:,} responses of {arm} on {benchmark} did not finish"
     return f"{said}: {known}." if known else f"{said}."

@@ -11,7 +11,7 @@ from casekit.benchmarks.questions import Question, check_golds, read_gold
 from casekit.data.cells import parse_list
 from casekit.data.columns import ColumnMapping
 from casekit.data.delimiters import prompt_opened_thinking
-from casekit.data.endings import is_unfinished
+from casekit.data.endings import ending
 from casekit.data.labelled import is_gated, is_labelled
 from casekit.data.reader import TraceReader
 from casekit.data.rows import Row, load_rows
@@ -90,7 +90,7 @@ class _Response:
 
     def sample(self, benchmark: str, number: int) -> Sample:
         trace = self.trace
-        unfinished = is_unfinished(trace.thinking, trace.attempt, trace.finish_reason)
+        unfinished = ending(trace) != "whole"
         sample = Sample.of(benchmark, 0, self.question, number, trace.thinking, trace.attempt, unfinished)
         at_token_limit = {"length": True, "stop": False}.get(trace.finish_reason or "")
         return replace(sample, at_token_limit=at_token_limit, tokens=self.tokens, confidence=self.confidence)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from casekit.benchmarks.grading import Outcome
 from casekit.benchmarks.questions import Question
+from casekit.data.endings import Ending
 from casekit.runs.files import read_table, write_table
 from casekit.runs.keys import fingerprint
 
@@ -62,6 +63,10 @@ class Sample:
         choices = list(question.choices) if question.choices else None
         texts = (question.text, choices, question.gold, thinking, attempt)
         return cls(benchmark, seed, question.id, number, *texts, truncated, characters=len(thinking) + len(attempt))
+
+    @property
+    def ending(self) -> Ending:
+        return "whole" if not self.truncated else "no_write_up" if self.at_token_limit is False else "cut_off"
 
     @property
     def correct(self) -> bool:

@@ -25,6 +25,7 @@ from casekit.evaluation.responses import ModelResponses
 from casekit.evaluation.samples import by_benchmark, write_samples
 from casekit.evaluation.settings import FITTED_ON, EvaluateSettings
 from casekit.judge.judge import Judge
+from casekit.judge.labels import question_hash
 from casekit.notes import note
 from casekit.runs.executors import LOCAL, Executor
 from casekit.runs.files import atomic_write
@@ -169,9 +170,14 @@ class Evaluation:
 
     @cached_property
     def judge_fitted_on(self) -> list[str]:
-        seen = self.judge.seen_benchmarks if self.judge else ()
-        names = [benchmark.name for benchmark in self.responses.benchmarks]
-        return [name for name in names if any(each in name.lower().replace("-", "") for each in seen)]
+        if not (judge := self.judge):
+            return []
+        return [
+            benchmark.name
+            for benchmark in self.responses.benchmarks
+            if any(each in benchmark.name.lower().replace("-", "") for each in judge.seen_benchmarks)
+            or not judge.scorer.seen_questions.isdisjoint(question_hash(each.text) for each in benchmark.questions)
+        ]
 
     @cached_property
     def description(self) -> dict[str, Any]:

@@ -1,14 +1,16 @@
 """Reading the questions of a source. Any responses that it has are left behind."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 import pyarrow as pa
 
+from casekit.benchmarks.questions import QuestionReader, is_gpqa
 from casekit.curation.output import step_columns
 from casekit.data.asking import Asking
 from casekit.data.cells import parse_list
-from casekit.data.columns import KNOWN_NAMES, ColumnMapping
+from casekit.data.columns import KNOWN_NAMES, ColumnMapping, plain_name
 from casekit.data.conversation import is_conversation
 from casekit.data.endings import finish_reason
 from casekit.data.fields import Columns, as_label, build_trace, refuse_media, value_at
@@ -17,7 +19,7 @@ from casekit.data.reader import refuse_unknown_template
 from casekit.data.rows import load_rows
 from casekit.data.settings import DataSettings, TraceField
 from casekit.data.trace import BadRow, Trace
-from casekit.data.trace_columns import SAMPLE_LISTS, defines_tools, trace_columns
+from casekit.data.trace_columns import SAMPLE_LISTS, trace_columns
 from casekit.data.turns import is_one_exchange
 from casekit.data.values import conform
 from casekit.errors import CasekitError
@@ -25,6 +27,10 @@ from casekit.runs.keys import fingerprint
 
 _ASKED = ("id", "question", "input", "system", "gold", "history")
 _ANSWERED: tuple[TraceField, ...] = ("thinking", "attempt", "response", "steps", "messages")
+_NAMES_A_RESULT = re.compile(
+    r"(?<!in)correct|score|reward|verdict|grade[dr]|verif|passed|model|teacher|tokens|respons|output|predict|^raw$"
+)
+"""Beside a response, such a column describes it, and would be false of a new one."""
 
 
 class Questions:
@@ -36,18 +42,26 @@ class Questions:
         self.settings, self._rows = settings, load_rows(settings)
         self._count = min(len(self._rows), settings.limit or len(self._rows))
         mapping = ColumnMapping(self._rows, str(settings.path), settings.columns)
-        self._columns = _columns(mapping)
+        found = trace_columns(mapping, answered=False)
+        self._columns = _columns(mapping, found)
         self._asking = Asking(mapping, [*self._columns.values(), *settings.columns.values()])
+        self._benchmark = QuestionReader(mapping) if is_gpqa(mapping) else None
         refuse_unknown_template(mapping, self._columns)
-        _refuse_tools(mapping)
+        if "tools" in found:
+            raise CasekitError(
+                f"{found['tools']!r} gives these questions tools, and `generate` cannot run any. To have the teacher "
+                "answer without them, set data.columns.tools=null."
+            )
         mapping.announce(self._columns.items())
         answered = {*SAMPLE_LISTS, *(name for field in _ANSWERED for name in KNOWN_NAMES[field])}
         left = {
-            *self._columns.values(),
+            *found.values(),
             *mapping.called(answered),
             *settings.columns.values(),
             *step_columns(self._rows.schema),
         }
+        if mapping.called(answered):
+            left |= {name for name in mapping.names if _NAMES_A_RESULT.search(plain_name(name))}
         # That an earlier response was cut off says nothing of the new ones.
         others = (each for each in self._rows.schema if not finish_reason({each.name: "length"}, ()))
         others = (each for each in others if not finish_reason({each.name: True}, ()))
@@ -69,6 +83,8 @@ class Questions:
                 given = {field: column for field, column in self._columns.items() if nested[column] not in (None, [])}
                 trace = build_trace(name, row | nested, given, others, opened=False, formats=())
                 refuse_media(row, trace)
+                if self._benchmark and (asked := self._benchmark.read(row)):
+                    trace = replace(trace, question=asked.text, gold=asked.gold)
             except CasekitError as error:
                 yield BadRow(name, f"{self._rows.where(index)}: {error}")
             else:
@@ -76,19 +92,9 @@ class Questions:
                 yield replace(trace, thinking="", attempt="", finish_reason=None)
 
 
-def _columns(mapping: ColumnMapping) -> Columns:
+def _columns(mapping: ColumnMapping, found: Columns) -> Columns:
     """Choose the prompt's columns as for traces. Beside a question, messages count if they are that one exchange."""
-    found = trace_columns(mapping, answered=False)
     chats = map(parse_list, mapping.values(found.get("messages", "")))
     is_prompt = "question" not in mapping.given and all(is_conversation(c) and is_one_exchange(c) for c in chats)
     is_apart = "question" in found and (found.keys() & {"attempt", "response"} or not is_prompt)
     return {field: name for field, name in found.items() if field in _ASKED or (field == "messages" and not is_apart)}
-
-
-def _refuse_tools(mapping: ColumnMapping) -> None:
-    names = [mapping.given["tools"]] if "tools" in mapping.given else mapping.called(KNOWN_NAMES["tools"])
-    if name := next((name for name in names if name and defines_tools(mapping.values(name))), None):
-        raise CasekitError(
-            f"{name!r} gives these questions tools, and `generate` cannot run any. To have the teacher answer without "
-            "them, set data.columns.tools=null."
-        )

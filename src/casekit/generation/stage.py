@@ -32,7 +32,7 @@ from casekit.runs.provenance import generation_origin
 from casekit.runs.records import GenerationRecord, StageRecord
 from casekit.runs.set_aside import replacing
 
-VERSION = 2
+VERSION = 3
 
 _RESPONSES_AT_ONCE = 16384
 """Enough to keep a node's engines busy, and few enough to hold in memory."""
@@ -85,12 +85,17 @@ class Teacher:
             GenerationRecord.model_validate(begun.begun() | totals | {"origin": origin}).write(scratch / GENERATION)
 
     def _usable(self) -> Iterator[Trace]:
-        bad = []
+        bad, asked, repeats = [], set(), 0
         for row in self.questions:
             if isinstance(row, BadRow):
                 bad.append(row.reason)
+            elif (prompt := fingerprint(row.prompt)) in asked:
+                repeats += 1
             else:
+                asked.add(prompt)
                 yield row
+        if repeats:
+            note("%d rows repeat an earlier question, which is asked once. For more, set generate.samples.", repeats)
         if bad:
             note("%d rows hold no usable question, and were skipped. The first: %s", len(bad), bad[0])
 

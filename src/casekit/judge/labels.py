@@ -13,6 +13,7 @@ from casekit.data.cells import parse_list
 from casekit.data.columns import KNOWN_NAMES, WHOLE_QUESTION, ColumnMapping
 from casekit.data.endings import as_flag
 from casekit.data.fields import check_size, value_at
+from casekit.data.options import before_options
 from casekit.data.reading import TraceSource
 from casekit.data.rows import Row, load_rows
 from casekit.data.scored import ScoredTrace
@@ -21,6 +22,7 @@ from casekit.data.trace import BadRow, Trace
 from casekit.data.turn_steps import InContext
 from casekit.errors import CasekitError
 from casekit.judge.aspects import ASPECTS
+from casekit.runs.keys import text_hash
 
 logger = logging.getLogger(__name__)
 
@@ -73,8 +75,16 @@ class LabelledTrace:
 
     @cached_property
     def group(self) -> str:
-        """The same for one question however it is spaced, cased or punctuated."""
-        return "".join(re.findall(r"\w+", self.question.casefold()))
+        return group_of(self.question)
+
+
+def group_of(question: str) -> str:
+    """Return the same for one question however it is spaced, cased or punctuated, so that no fold leaks it."""
+    return "".join(re.findall(r"\w+", question.casefold()))
+
+
+def question_hash(question: str) -> str:
+    return text_hash(group_of(before_options(question)))[:12]
 
 
 def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrace]:

@@ -10,7 +10,7 @@ from casekit.errors import CasekitError
 from casekit.judge.faults import FAULTS, Fault, Solution, faulty_copy
 from casekit.judge.pool import Pool
 from casekit.judge.sharing import score_many
-from casekit.judge.validation.metrics import auc
+from casekit.judge.validation.metrics import detection
 from casekit.judge.validation.settings import CheckSettings
 from casekit.stats import Rows, bootstrap_metrics
 
@@ -53,14 +53,9 @@ def _caught(fault: Fault, clean: Scored, faulty: Scored, thresholds: Mapping[str
 
     def metrics(rows: Rows) -> dict[str, float | None]:
         originals, faults = margins[rows][sound[rows]], margins[rows][~sound[rows]]
-        if not len(originals) or not len(faults):
-            return dict.fromkeys(["caught", "false_alarms", "auc", "caught_at_5_percent_false_alarms"])
-        return {
-            "caught": float(np.mean(faults < 0)),
-            "false_alarms": float(np.mean(originals < 0)),
-            "auc": auc(sound[rows], margins[rows]),
-            "caught_at_5_percent_false_alarms": float(np.mean(faults < np.quantile(originals, 0.05, method="lower"))),
-        }
+        strict = np.quantile(originals, 0.05, method="lower") if len(originals) and len(faults) else None
+        at_strict = {"caught_at_5_percent_false_alarms": None if strict is None else float(np.mean(faults < strict))}
+        return detection(sound[rows], margins[rows] < 0, margins[rows]) | at_strict
 
     counts = {"aspects": aspects, "planted": len(faulty), "without_verdict": len(stretches) - len(known)}
     return {**counts, **bootstrap_metrics(metrics, [question for question, _, _ in known])}

@@ -32,10 +32,11 @@ class ScoreStore(ParquetCache):
             "windowed": pa.list_(pa.int32()),
             "failures": pa.list_(pa.struct({"step": pa.int32(), "reason": pa.string()})),
             "gated": pa.bool_(),
+            "closing": pa.list_(pa.int32()),
         }
-        super().__init__(folder, pa.schema(schema), ["key", "id", "windowed", "failures", "gated", *aspects])
+        super().__init__(folder, pa.schema(schema), ["key", "id", "windowed", "failures", "gated", "closing", *aspects])
         self.aspects, self.description = list(aspects), description
-        self._unnamed: set[str] = set()
+        self._unclaimed: set[str] = set()
         self._gated: set[str] = set()
 
     @classmethod
@@ -46,9 +47,10 @@ class ScoreStore(ParquetCache):
     def entries(self, table: pa.Table) -> Iterable[Entry]:
         """Encode each row as a line of JSON notes, then its [step, aspect] scores with NaN for no verdict."""
         unnamed = pc.equal(table["id"], pc.utf8_slice_codeunits(table["key"], 0, _UNNAMED_ID))
-        if self._unnamed:
-            self._unnamed.difference_update(table["key"].to_pylist())
-        self._unnamed.update(table["key"].filter(unnamed).to_pylist())
+        unclaimed = pc.or_(unnamed, pc.is_null(table["closing"]))
+        if self._unclaimed:
+            self._unclaimed.difference_update(table["key"].to_pylist())
+        self._unclaimed.update(table["key"].filter(unclaimed).to_pylist())
         self._gated.update(table["key"].filter(table["gated"]).to_pylist())
         columns = [table[aspect].combine_chunks() for aspect in self.aspects]
         scores = np.stack([column.values.to_numpy(zero_copy_only=False) for column in columns], axis=1)
@@ -76,20 +78,20 @@ class ScoreStore(ParquetCache):
         if self.folder and not (self.folder / JUDGE).exists():
             write_json(self.folder / JUDGE, {**self.description, "aspects": self.aspects})
         texts = {"key": trace.key, "id": trace.id, "question": trace.question, "steps": trace.steps}
-        notes = {"windowed": trace.scores.windowed, "failures": _failures(trace.scores)}
+        notes = {"windowed": trace.scores.windowed, "failures": _failures(trace.scores), "closing": trace.closing}
         self.write({**texts, **trace.scores, **notes, "gated": trace.key in self._gated})
         self.remember(trace.key, trace.scores)
-        (self._unnamed.add if trace.id == trace.key[:_UNNAMED_ID] else self._unnamed.discard)(trace.key)
+        (self._unclaimed.add if trace.id == trace.key[:_UNNAMED_ID] else self._unclaimed.discard)(trace.key)
 
     def claim(self, trace: ScoredTrace, gated: bool = False) -> ScoredTrace:
         """Note that a trace is of a recipe's data, and whether it is labelled as from a gated benchmark.
 
-        It may have been stored without an id, as `casekit check` stores it, or from a source without the label.
+        It may have been stored without its id or closing lines, or from a source without the label.
         """
         newly_gated = gated and trace.key not in self._gated
         if newly_gated:
             self._gated.add(trace.key)
-        if (newly_gated or trace.key in self._unnamed) and (scores := self.get(trace.key)):
+        if (newly_gated or trace.key in self._unclaimed) and (scores := self.get(trace.key)):
             self.put(replace(trace, scores=scores))
             self.flush_if_due()
         return trace
@@ -115,6 +117,7 @@ class ScoreStore(ParquetCache):
             scores = _scores(((aspect, row[aspect]) for aspect in self.aspects), row["windowed"], row["failures"])
             if row["key"] not in found or scores.verdicts >= found[row["key"]].scores.verdicts:
                 found[row["key"]] = ScoredTrace.from_steps(row["question"], row["steps"], row["id"], scores)
+                found[row["key"]].closing = tuple(row["closing"] or ())
             gated |= {row["key"]} if row["gated"] else set()
         for key in gated:
             found[key].trace.columns["gated"] = True

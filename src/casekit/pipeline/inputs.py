@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from typing import Any
 from casekit.curation.settings import CurateSettings
 from casekit.engines.checkpoint import Checkpoint, content_hash
 from casekit.recipe.model import Arm, Recipe
-from casekit.runs.current import Expectation
+from casekit.runs.current import Expectation, read_record
+from casekit.runs.files import weights_of
 from casekit.runs.folder import CURATION, Trial
 from casekit.runs.keys import fingerprint
 from casekit.runs.records import CurationRecord, EvaluationRecord, Input, Inputs, StageName, StageRecord
@@ -63,11 +65,12 @@ class RecipeExpectation(Expectation):
 
     def change(self, trial: Trial, stage: StageName, record: StageRecord) -> str | None:
         if record.inputs is None:
-            return None
+            return self._unlike_first_seed(trial, stage, record)
         arm, stored = self.recipe.all_arms[trial.arm], record.inputs
         if not _asks_for(arm, stage):
             # A command for other stages says nothing of this one's keys.
             causes = [self._edit(each, None) for each in stored.values()]
+            causes.append(self._unlike_first_seed(trial, stage, record))
         else:
             wanted = _keys(arm, stage, not isinstance(record, CurationRecord) or record.chosen_by is not None)
             # A value that was the default when the result was made is not among its inputs.
@@ -92,6 +95,19 @@ class RecipeExpectation(Expectation):
         words = self.recipe.command or (str(self.recipe.output_dir / "recipe.yaml"),)
         chosen = [f"arm={trial.arm}"] if len(self.recipe.all_arms) > 1 else []
         return f"To renew it: {shlex.join(['casekit', 'run', *words, *chosen])}"
+
+    def _unlike_first_seed(self, trial: Trial, stage: StageName, record: StageRecord) -> str | None:
+        """Where the recipe cannot say what a stage's keys should be, the arm's first result does."""
+        records = (read_record(replace(trial, seed=seed), stage) for seed in self.recipe.all_arms[trial.arm].seeds)
+        first, default = next(filter(None, records), record), Input(value="default")
+        if isinstance(first, EvaluationRecord) and isinstance(record, EvaluationRecord):
+            is_alike = first.setup == record.setup
+        elif (ours := record.inputs) is not None and (theirs := first.inputs) is not None:
+            is_alike = all(ours.get(key, default).is_like(theirs.get(key, default)) for key in ours | theirs)
+        else:
+            one, other = (each.origin and each.origin["recipe"] | {"seeds": None} for each in (first, record))
+            is_alike = one == other
+        return None if is_alike else "it was made with other settings than the arm's first seed"
 
     def _difference(self, key: str, stored: Input | None, wanted: Mapping[str, Any]) -> str | None:
         location = _location(key, wanted.get(key))
@@ -174,7 +190,7 @@ def _location(key: str, value: Any) -> str | None:
 def content_of(location: str, run: Path, skipped: Sequence[str] = _NO_DATA) -> str | None:
     """Hash a local file, folder or glob. Return None if there is no such thing, as for a Hub id."""
     path = Path(location)
-    if (path / "config.json").is_file():
+    if (path / "config.json").is_file() and (weights_of(path) or any(path.glob("*.bin"))):
         return Checkpoint(location).version
     if path.is_dir():
         inside = (each for each in path.rglob("*") if "/." not in f"/{each.relative_to(path).as_posix()}")

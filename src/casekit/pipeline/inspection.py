@@ -12,6 +12,7 @@ from casekit.curation.answers import checking_identity
 from casekit.curation.filters.contamination import DecontaminateSettings
 from casekit.curation.filters.defects import DEFECTS
 from casekit.curation.inspection import InspectedRow, Inspector, SourceRows
+from casekit.data.reader import is_many
 from casekit.data.settings import DataSettings
 from casekit.defects.checks import VERSION
 from casekit.notes import collecting
@@ -123,6 +124,7 @@ def _cleaning(recipe: Recipe, summary: Result) -> str | None:
             words.insert(0, f"{'' if name == 'default' else f'arms.{name}.'}curate.strategy=none")
     if has_copies and any(arm.curate and not arm.curate.decontaminate for arm in recipe.arms.values()):
         words.append("curate.decontaminate=auto")
-    if 2 * summary["unusable_rows"] >= summary["rows"]:
+    limit = min(arm.data.max_unusable_fraction for arm in recipe.arms.values() if arm.data)
+    if is_many(summary["unusable_rows"], summary["rows"], limit):
         words.append("data.max_unusable_fraction=1")
     return shlex.join(["casekit", "curate", *recipe.command, *words])

@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from casekit.curation.budget import rough_size
 from casekit.curation.stage import Curation
 from casekit.data.mixture import open_traces
 from casekit.data.reader import spread
@@ -63,7 +64,7 @@ def curation(arm: Arm, work: Curation) -> Workload | None:
     readers = []
     if (likelihood := work.strategy.reader) and likelihood.model:
         sizes = (
-            size_of(row)
+            rough_size(row)
             for row in longest(work.pool.source.take(spread(len(work.pool))), 1, work.settings.keep_cut_off)
         )
         readers = [_Model(likelihood.model, likelihood.engine_settings, size, 0) for size in sizes]
@@ -126,16 +127,12 @@ def max_rows(arm: Arm) -> int | None:
     return strategy.max_rows if arm.curate and (strategy := arm.curate.built_in) else None
 
 
-def size_of(trace: Trace) -> int:
-    """Estimate a row's tokens."""
-    turns = [text for turn in trace.turns for text in (turn.thinking, turn.write_up)]
-    return rough_tokens(*(turns or [trace.question, trace.thinking, trace.attempt]))
-
-
 def longest(rows: Iterable[Trace | BadRow], count: int, keep_cut_off: bool) -> list[Trace]:
     """Return the longest traces. Those that were cut off count only if they are kept, and have a write-up to train."""
     traces = (row for row in rows if isinstance(row, Trace))
-    return heapq.nlargest(count, (t for t in traces if (keep_cut_off and t.attempt.strip()) or not cut_off(t)), size_of)
+    return heapq.nlargest(
+        count, (t for t in traces if (keep_cut_off and t.attempt.strip()) or not cut_off(t)), rough_size
+    )
 
 
 def _methods(arm: Arm, need: Training) -> tuple[Method, ...]:
@@ -209,16 +206,10 @@ def _needs(models: list[_Model]) -> Iterator[Inference]:
             others=min(model.others, _RESPONSES * context),
             batch=settings.batch_tokens or BATCH_TOKENS,
             bytes_each=bytes_each,
-            weight_bytes=(None if model.is_trained else _quantised_bytes(checkpoint)) or bytes_each,
+            weight_bytes=(None if model.is_trained else checkpoint.quantised_bytes) or bytes_each,
             splits_heads=on_vllm,
             gpus=gpus if on_vllm else None,
         )
-
-
-def _quantised_bytes(checkpoint: Checkpoint) -> float | None:
-    if not (given := getattr(checkpoint.config, "quantization_config", None)):
-        return None
-    return 1 if given.get("bits") == 8 or given.get("load_in_8bit") or given.get("quant_method") == "fp8" else 0.5
 
 
 def _shape(checkpoint: Checkpoint) -> Shape | None:

@@ -21,6 +21,7 @@ from casekit.pipeline.workspace import Result, Workspace
 from casekit.recipe.model import Recipe
 from casekit.recipe.values import write_yaml
 from casekit.runs.cache import written_after
+from casekit.runs.current import PRODUCTS
 from casekit.runs.files import atomic_write, exclusive, remove_leftovers
 from casekit.runs.folder import RECIPE, REPLIES, claim, lock_of
 from casekit.runs.workers import Workers
@@ -117,7 +118,7 @@ class Runner:
             cause = workers.gather(stage.why_not_current() if workers.is_main else None)[0]
             if workers.is_main:
                 # Under the lock, nobody is still writing these.
-                remove_leftovers(stage.folder, _PRODUCTS[stage.name], seconds=-math.inf)
+                remove_leftovers(stage.folder, PRODUCTS[stage.name], seconds=-math.inf)
             if cause and workers.is_main and stage.record:
                 logger.info("%s, seed %d, has to %s again: %s.", stage.trial.arm, stage.trial.seed, stage.name, cause)
             told = self.node.call(run_stage, stage, self.verb, force) if cause or force else None
@@ -147,9 +148,6 @@ class Runner:
         recipe = self.workspace.recipe
         with atomic_write(recipe.output_dir / RECIPE) as scratch:
             scratch.write_text(write_yaml(recipe.resolved()), encoding="utf-8")
-
-
-_PRODUCTS = {"generate": "generation", "curate": "dataset", "train": "model", "evaluate": "evaluation"}
 
 
 def run_stage(stage: Stage, force: bool) -> Result:

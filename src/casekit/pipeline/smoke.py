@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from casekit.curation.budget import rough_size
 from casekit.curation.estimate import estimate_curation, time_judge
 from casekit.curation.stage import NothingKept
 from casekit.data.hub import asking_once
@@ -35,7 +36,6 @@ from casekit.judge.judge import Judge
 from casekit.judge.settings import JudgeSettings
 from casekit.pipeline import needs
 from casekit.pipeline.curate import Curate
-from casekit.pipeline.needs import size_of
 from casekit.pipeline.runner import Runner
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.stages import stages_of
@@ -71,7 +71,9 @@ class _Rows:
         if not (longest := needs.longest(rows, wanted, keep_cut_off)):
             raise CasekitError(f"{source.name} holds no finished trace. `casekit plan` says why.")
         sample = [row for row in source.take(spread(len(source))) if isinstance(row, Trace)] or longest
-        return cls(len(source), longest, sample[:: max(1, len(sample) // _ROWS)][:_ROWS], fmean(map(size_of, sample)))
+        return cls(
+            len(source), longest, sample[:: max(1, len(sample) // _ROWS)][:_ROWS], fmean(map(rough_size, sample))
+        )
 
 
 @asking_once()
@@ -151,7 +153,7 @@ def _alike(stages: Sequence[Stage], rows: Mapping[str, _Rows]) -> list[list[Stag
 
     def least_telling(stage: Stage) -> tuple[bool, int]:
         own = rows.get(stage.trial.arm)
-        return not stage.arm.train, -size_of(own.longest[0]) if own else 0
+        return not stage.arm.train, -rough_size(own.longest[0]) if own else 0
 
     return [sorted(groups[key], key=least_telling) for key in sorted(groups, key=lambda key: key[0])]
 
@@ -327,7 +329,7 @@ def _train(stage: Any, whole: _Whole) -> float:
     if not whole.arm.evaluate:
         saved_model(stage.settings, stage.trial)
     first, second, third = clock.times
-    steps = whole.amount * whole.rows.mean_tokens / fmean(map(size_of, whole.rows.longest[: _batch_size(whole.arm)]))
+    steps = whole.amount * whole.rows.mean_tokens / fmean(map(rough_size, whole.rows.longest[: _batch_size(whole.arm)]))
     return (steps * (second - first) + whole.checkpoints * max(0, third - second - (second - first))) / _HOUR
 
 
@@ -361,4 +363,4 @@ def _seconds_a_trace(settings: EvaluateSettings, rows: _Rows) -> float:
     assert settings.judge
     traces = [rows.longest[0], *rows.typical[:3]]
     seconds, _ = time_judge(Judge.from_settings(settings.judge), [ScoredTrace.of(row, settings.part) for row in traces])
-    return seconds * rows.mean_tokens / sum(map(size_of, traces))
+    return seconds * rows.mean_tokens / sum(map(rough_size, traces))

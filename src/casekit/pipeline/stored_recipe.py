@@ -1,7 +1,6 @@
 """The recipe of a finished run, for the commands that need no other than the one in its folder."""
 
 import json
-import logging
 import os
 import re
 from collections.abc import Sequence
@@ -17,10 +16,6 @@ from casekit.recipe.loading import load_recipe
 from casekit.recipe.model import Recipe
 from casekit.runs.files import leftovers
 from casekit.runs.folder import RECIPE, Trial, claimed
-from casekit.runs.reader import read_curation, read_evaluation, read_training
-from casekit.runs.records import EvaluationRecord, Input, StageRecord
-
-logger = logging.getLogger(__name__)
 
 
 def open_recipe(
@@ -79,43 +74,8 @@ def _require_folder(folder: Path) -> None:
 
 
 def _seeds(run: Path, arm: str, last: list[int]) -> list[int]:
-    """Return the last command's seeds, and earlier ones whose results differ in nothing but the seed."""
+    """Return the last command's seeds, and the earlier ones that have a result."""
     names = (re.fullmatch(r"seed-(\d+)", each.name) for each in (run / "arms" / arm).glob("seed-*"))
-    stored = {seed: _made_with(Trial(run, arm, seed)) for seed in sorted(int(each[1]) for each in names if each)}
-    seeds, agreed = list(last), {key: value for seed in last for key, value in stored.get(seed, {}).items()}
-    for seed, made_with in stored.items():
-        if seed in last or not made_with:
-            continue
-        if all(_are_alike(agreed.get(kind, record), record) for kind, record in made_with.items()):
-            seeds.append(seed)
-            agreed |= made_with
-        else:
-            logger.warning(
-                "Seed %d of %s was made with other settings than its other seeds, and is left out.", seed, arm
-            )
-    return sorted(seeds) or [0]
-
-
-def _are_alike(one: StageRecord, other: StageRecord) -> bool:
-    if isinstance(one, EvaluationRecord) and isinstance(other, EvaluationRecord):
-        return one.setup == other.setup
-    if not (one.origin and other.origin):
-        return True
-    if one.inputs is None or other.inputs is None:
-        return bool(one.origin["recipe"] | {"seeds": None} == other.origin["recipe"] | {"seeds": None})
-    found = [
-        [each.get(key, {}).get("revision") for key in ("source", "student")] for each in (one.origin, other.origin)
-    ]
-    default = Input(value="default")
-    pairs = ((one.inputs.get(key, default), other.inputs.get(key, default)) for key in {*one.inputs, *other.inputs})
-    return found[0] == found[1] and all(ours.is_like(theirs) for ours, theirs in pairs)
-
-
-def _made_with(trial: Trial) -> dict[str, StageRecord]:
-    curation = read_curation(trial) if trial.curated == trial.folder else None
-    records = {
-        "dataset": curation.record if curation else None,
-        "model": read_training(trial),
-        "evaluation": read_evaluation(trial),
-    }
-    return {kind: record for kind, record in records.items() if record}
+    trials = (Trial(run, arm, int(each[1])) for each in names if each)
+    done = (each.seed for each in trials if each.curated == each.folder or each.model.exists() or each.results.exists())
+    return sorted({*last, *done}) or [0]

@@ -56,8 +56,7 @@ def load_recipe(
         except CasekitError as error:
             raise CasekitError(f"In arm {name!r}: {error}" if whole.get("arms") else str(error)) from None
 
-    benchmarks = benchmarks_of(arms)
-    arms = {name: _under_student(_decontaminating(arm, benchmarks)) for name, arm in arms.items()}
+    arms = {name: _under_student(arm) for name, arm in arms.items()}
     if opens_models:
         curated = {name: (arm.curate, arm.model_dump(include=_CURATED_BY)) for name, arm in arms.items() if arm.curate}
         check_controls({name: each for name, each in curated.items() if arms[name].data})
@@ -108,12 +107,6 @@ def benchmarks_of(arms: Mapping[str, Arm]) -> tuple[str, ...]:
     """Return the benchmarks of every arm, so that all are decontaminated alike."""
     asked = (arm.evaluate.benchmarks for arm in arms.values() if arm.evaluate and not arm.evaluate.outputs)
     return tuple(dict.fromkeys(entry for entries in asked for entry in entries))
-
-
-def _decontaminating(arm: Arm, benchmarks: tuple[str, ...]) -> Arm:
-    if not arm.curate or getattr(arm.curate.decontaminate, "benchmarks", True):
-        return arm
-    return arm.model_copy(update={"curate": arm.curate.evaluated_on(benchmarks)})
 
 
 def _under_student(arm: Arm) -> Arm:

@@ -8,7 +8,6 @@ from itertools import takewhile
 from casekit.curation.budget import TOO_LONG
 from casekit.curation.strategies.select import LEAST_SAMPLE, NOT_PASSING, PASSES
 from casekit.data.scored import ScoredTrace
-from casekit.data.steps import TraceSteps
 from casekit.judge.store import ScoreStore
 from casekit.report.behaviours import Behaviour, behaviours
 from casekit.report.browser import TraceSample, choose
@@ -115,8 +114,7 @@ def curated_pool(arm: ArmResults, curation: StoredCuration, embedded: int) -> Cu
     shown = choose(row_outcomes, embedded, row_outcomes.readable(), sampled_ids[: embedded // 4])
     random_rows = set(takewhile(set(shown).__contains__, sampled_ids))
     surveyed = row_outcomes.kept[:_SAMPLED_ROWS] if summary.changes_steps or record.sampled else []
-    rows = row_outcomes.rows({*shown, *surveyed, *sampled_ids}, store)
-    _find_closing_lines(sampled, rows)
+    rows = row_outcomes.rows({*shown, *surveyed}, store)
 
     # The store has no row for a trace without steps.
     sample = _sample(sampled, len(record.sampled) - len(sampled))
@@ -159,14 +157,6 @@ def curated_pool(arm: ArmResults, curation: StoredCuration, embedded: int) -> Cu
     )
 
 
-def _find_closing_lines(sampled: Sequence[ScoredTrace], rows: Mapping[str, RowView]) -> None:
-    """Set `closing` on traces from the store, which does not hold where their thinking ends."""
-    for each in sampled:
-        own = rows[each.id].trace if each.id in rows else None
-        steps, thinking = list(each.steps), own.thinking_steps if own else 0
-        each.closing = own.closing if own and own.turns else TraceSteps(steps[:thinking], steps[thinking:]).closing
-
-
 def _passing(curation: StoredCuration, row_outcomes: RowOutcomes) -> Passing | None:
     if curation.summary.asked_for is None:
         return None
@@ -183,7 +173,6 @@ def scored_pool(store: ScoreStore, embedded: int) -> ScoredPool | None:
     judge, own = redact_paths(store.description["model"]), store.description["thresholds"]
     stored = store.fetch(keys[: max(embedded, _SAMPLED_ROWS)])
     traces = [stored[key] for key in keys if key in stored]
-    _find_closing_lines(traces, {})
     finished = [each for each in traces[:_SAMPLED_ROWS] if set(each.scores.unjudged) <= each.scores.failed.keys()]
     unfinished = len(traces[:_SAMPLED_ROWS]) - len(finished)
     # A selection that was stopped has finished the traces that pass, and left the others at their first failing step.

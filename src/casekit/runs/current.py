@@ -74,12 +74,13 @@ class ArmResults:
         for each in dict.fromkeys(self.out_of_date.values()):
             seeds = [seed for seed, other in self.out_of_date.items() if other == each]
             named = f"{self.name} (seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))})"
-            sentence = f"The {_PRODUCTS[each.stage]} of {named} is out of date and is left out: {each.cause}."
+            sentence = f"The {PRODUCTS[each.stage]} of {named} is out of date and is left out: {each.cause}."
             found.append({"arm": self.name, "seeds": seeds, **vars(each), "sentence": f"{sentence} {each.remedy}"})
         return found
 
 
-_PRODUCTS: dict[StageName, str] = {"curate": "dataset", "train": "model", "evaluate": "evaluation"}
+PRODUCTS = {"generate": "generation", "curate": "dataset", "train": "model", "evaluate": "evaluation"}
+_SHOWN: list[StageName] = ["curate", "train", "evaluate"]
 
 
 def read_record(trial: Trial, stage: StageName) -> StageRecord | None:
@@ -104,7 +105,7 @@ def why_not_current(
         return cause
     if key and not (record.final and record.key):
         return "it was left unfinished, or uses a plugin without a version"
-    return "a model, a source or casekit's own rules have changed" if key and key() != record.key else None
+    return "a model, a source, a benchmark or casekit's own rules have changed" if key and key() != record.key else None
 
 
 def _lost_basis(trial: Trial, record: StageRecord) -> str | None:
@@ -150,11 +151,11 @@ def read_arms(
 
 def _shown_stages(trial: Trial, expected: Expectation, as_stored: bool) -> tuple[list[StageName], OutOfDate | None]:
     """Return the stages before the first that is out of date, and that one."""
-    causes = {stage: why_not_current(trial, stage, expected) for stage in _PRODUCTS}
+    causes = {stage: why_not_current(trial, stage, expected) for stage in _SHOWN}
     # The results of a model that the recipe names owe nothing to the arm's dataset, or to a model it once trained.
     results = None if causes["evaluate"] else read_evaluation(trial)
     apart: list[StageName] = ["evaluate"] if results and "evaluate.model" in (results.inputs or ()) else []
-    chain = list(_PRODUCTS)[: 1 if apart else None]
+    chain = _SHOWN[: 1 if apart else None]
     for place, stage in enumerate(chain):
         if (cause := causes[stage]) and cause is not NOT_DONE:
             return [*chain[: None if as_stored else place], *apart], OutOfDate(

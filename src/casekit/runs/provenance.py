@@ -16,7 +16,7 @@ from casekit.data.reading import TraceSource
 from casekit.data.settings import DataSettings
 from casekit.data.sources import hub_commit
 from casekit.runs.folder import GENERATED, GENERATION
-from casekit.runs.records import CurationRecord, GenerationRecord, Source, TrainingRecord
+from casekit.runs.records import CurationRecord, GenerationRecord, Source, StageRecord, TrainingRecord
 from casekit.settings import Settings, file_in
 
 Provenance = dict[str, Any]
@@ -45,7 +45,6 @@ def dataset_origin(
     keys = {key: value for key, value in _given(sections["curate"]).items() if key not in unused}
     recipe["curate"] = {"strategy": record.summary.strategy, **keys}
     teacher = [{"role": "teacher", "name": recipe["generate"]["model"]}] if "generate" in recipe else []
-    generated = _generation(record.source)
     helpers = [each for each in record.settings.models if each.role != "rater"]
     return {
         "casekit": version("casekit"),
@@ -55,7 +54,7 @@ def dataset_origin(
         "models": teacher + [{"role": each.role, "name": redact_paths(each.model)} for each in helpers],
         "strategy": strategy,
         "thresholds": record.thresholds,
-        "notes": list(map(without_folders, [*(generated.notes if generated else ()), *record.notes])),
+        "notes": _notes(record, record.source),
         "counts": {key: getattr(record.summary, key) for key in (*_COUNTS, *_FRACTIONS)},
     }
 
@@ -76,16 +75,17 @@ def model_origin(
     if isinstance(data, CurationRecord):
         dataset = data.origin
         assert dataset
-        recipe, source = dataset["recipe"], dataset["source"]
+        recipe, source, notes = dataset["recipe"], dataset["source"], _notes(record, None)
     else:
         dataset, (recipe, source) = {}, _traces(data.settings, source_of(data))
+        notes = _notes(record, source_of(data))
     return {
         "casekit": version("casekit"),
         "recipe": {**recipe, "train": train, "seeds": [record.seed]},
         "source": source,
         "dataset": dataset or None,
         "student": student,
-        "notes": list(map(without_folders, record.notes)),
+        "notes": notes,
         "training": {
             **{key: record.check[key] for key in ("rows", "trained_tokens", "global_batch_size", "format")},
             "steps": record.steps,
@@ -108,6 +108,12 @@ def _traces(data: Settings, source: Source) -> tuple[dict[str, Any], dict[str, A
     recipe = record.origin["recipe"]
     questions = {key: value for key, value in recipe["data"].items() if key != "part"}
     return recipe | {"data": own | questions}, record.origin["source"]
+
+
+def _notes(record: StageRecord, source: Source | None) -> list[str]:
+    """Return a result's notes, after those of the generation that it read."""
+    generated = _generation(source) if source else None
+    return list(map(without_folders, [*(generated.notes if generated else ()), *record.notes]))
 
 
 def _generation(source: Source) -> GenerationRecord | None:

@@ -39,6 +39,11 @@ class Workers:
         """Return this process's part of the items."""
         return islice(items, self.rank, None, self.count)
 
+    def own_gpus(self, gpus: int) -> str:
+        """Return this process's share of the visible GPUs, as a value of CUDA_VISIBLE_DEVICES."""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(self.count * gpus))))
+        return ",".join(visible.split(",")[self.local_rank * gpus :][:gpus])
+
     def join(self, timeout: int = DDP_TIMEOUT) -> None:
         """Connect to the other processes. Only the first call counts, so the trainer's own time-out comes too late."""
         if self.count == 1:

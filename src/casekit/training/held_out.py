@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import torch
 from accelerate.utils import patch_environment
 from transformers import PreTrainedModel
 
@@ -15,8 +14,9 @@ from casekit.benchmarks.overlap import Copies
 from casekit.benchmarks.questions import Question
 from casekit.data.reading import TraceSource
 from casekit.data.settings import DataSettings
-from casekit.data.trace import BadRow, Trace
+from casekit.data.trace import BadRow, Trace, same_question
 from casekit.engines.transformers.hardware import arithmetic, choose_device, refuse_silent_cpu
+from casekit.engines.transformers.token_statistics import token_statistics
 from casekit.errors import CasekitError
 from casekit.notes import note
 from casekit.progress import progress
@@ -29,9 +29,6 @@ from casekit.training.examples import Example, tokenise
 from casekit.training.settings import TrainSettings
 from casekit.training.sinks import attention_arguments
 from casekit.training.student import Student, checkpoint_of
-
-# A long trace's logits in float32 would be larger than the model.
-_TOKENS_AT_ONCE = 1024
 
 
 def held_out_source(settings: TrainSettings) -> TraceSource | None:
@@ -82,15 +79,9 @@ def measure_held_out(
     return float(np.mean(table.group_by("question").aggregate([("loss", "mean")])["loss_mean"]))
 
 
-@torch.inference_mode()
 def mean_loss(model: PreTrainedModel, example: Example) -> float:
-    tokens = torch.tensor(example.tokens, dtype=torch.long, device=model.device)
-    logits = model(tokens[None], use_cache=False).logits[0]
-    total = sum(
-        float(torch.nn.functional.cross_entropy(logits[places - 1].float(), tokens[places], reduction="sum"))
-        for places in torch.tensor(example.trained).nonzero()[:, 0].split(_TOKENS_AT_ONCE)
-    )
-    return total / int(example.trained.sum())
+    places = np.flatnonzero(example.trained).tolist()
+    return float(token_statistics(model, example.tokens.tolist(), places).surprisals.mean())
 
 
 def saved_model(settings: TrainSettings, trial: Trial) -> PreTrainedModel:
@@ -108,4 +99,4 @@ def saved_model(settings: TrainSettings, trial: Trial) -> PreTrainedModel:
 
 
 def _key(row: Trace) -> str:
-    return fingerprint(row.question.split())
+    return fingerprint(same_question(row).split())

@@ -159,8 +159,7 @@ class Student:
             )
 
     def _max_length(self) -> int:
-        stated = getattr(self.checkpoint.config.get_text_config(), "max_position_embeddings", None)
-        context = self.settings.model_arguments.get("max_position_embeddings", stated)
+        context = self.settings.model_arguments.get("max_position_embeddings", self.checkpoint.stated_context)
         wanted = self.settings.max_length or context
         if not wanted:
             raise CasekitError(f"{self.settings.model} does not state how many tokens it reads. Set train.max_length.")

@@ -15,13 +15,15 @@ from safetensors.numpy import load_file
 
 from casekit import CasekitError, Judge
 from casekit.data.settings import DataSettings
+from casekit.evaluation.settings import EvaluateSettings
+from casekit.evaluation.stage import Evaluation
 from casekit.judge.fitted.heads import Features
-from casekit.judge.fitted.learning import Examples, folds_by_question, train_head
+from casekit.judge.fitted.learning import Examples, train_head
 from casekit.judge.fitted.lexical import lexical_features
 from casekit.judge.fitted.settings import FitSettings
 from casekit.judge.settings import JudgeSettings
 from casekit.judge.stage import fit
-from casekit.judge.validation.metrics import auc
+from casekit.judge.validation.metrics import auc, folds_by_question
 from tests.support.scripted import write_rows
 from tests.support.tiny import save_tiny_model
 
@@ -229,3 +231,12 @@ def test_the_wording_features_keep_the_order_that_saved_heads_read():
     assert lexical_features("Share 12 apples.", steps).round(2).tolist() == [
         pytest.approx(row, abs=0.01) for row in expected
     ]
+
+
+def test_an_evaluation_knows_the_benchmarks_whose_questions_it_was_fitted_on(fitted, tmp_path):
+    row = {"response": "1", "answer": "1"}
+    files = [
+        write_rows(tmp_path / f"{name}.jsonl", [row | {"question": f"Question {n} 3?"}]) for n, name in enumerate("ab")
+    ]
+    settings = EvaluateSettings(outputs=list(map(str, files)), judge={"model": fitted["judge"]})
+    assert Evaluation(settings, None).judge_fitted_on == ["a"]

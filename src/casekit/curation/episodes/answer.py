@@ -3,12 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from casekit.benchmarks.answers import find_words, marked_value
-from casekit.benchmarks.choices import find_choice
-from casekit.benchmarks.marks import boxes
+from casekit.benchmarks.grading import stated_answer
 from casekit.curation.episodes.facts import normalise, read_facts
 
-_NUMBER = re.compile(r"\d++(?:[./]\d++)?")
 # A shorter answer, such as 2 or B, turns up by chance.
 _DISTINCTIVE_LENGTH = 3
 _SAID_IN_PASSING = ("yes", "true", "false")
@@ -18,17 +15,10 @@ _CONCLUDING = r"\b(?:So|Thus|Therefore|Hence)\b([^.\n]{0,160})"
 
 
 def final_answer(steps: Sequence[str], write_up: str) -> str | None:
-    """Read the response's own answer: its last box, else the one that it announces, else its last number."""
+    """Read the response's own answer: the one that it marks, or else the value that it ends on."""
     endings = [write_up, "".join(steps[-2:])]
-    for ending in endings:
-        if found := boxes(ending):
-            return found[-1].content
-    for ending in endings:
-        words = [each for each in find_words(ending, True) if not _NUMBER.search(each)]
-        if marked := marked_value(ending) or sorted(find_choice(ending, None, True)) or words:
-            return marked[-1]
-    numbers = _NUMBER.findall(normalise(write_up.strip() or endings[1])[-60:])
-    return numbers[-1] if numbers else None
+    found = (stated_answer(ending, None, marked_only) for marked_only in (True, False) for ending in endings)
+    return next((answer[-1] for answer in found if answer), None)
 
 
 def stating_steps(question: str, steps: Sequence[str], answer: str | None) -> list[int]:

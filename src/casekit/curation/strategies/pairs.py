@@ -14,7 +14,7 @@ from casekit.curation.filters.base import Filter, FilterContext
 from casekit.curation.output import MESSAGES, kept_trace, messages_of
 from casekit.curation.ranking import Ranked, Ranking, RankingSettings, by_question, rank
 from casekit.curation.strategies.shorten import Shorten, ShortenSettings
-from casekit.data.trace import Trace
+from casekit.data.trace import Trace, same_question
 from casekit.settings import Settings
 
 _TOO_CLOSE = "the margin is under curate.min_margin"
@@ -102,8 +102,10 @@ class Pairs(Ranking[PairSettings]):
 def _whole_prompt(trace: Trace) -> str:
     """Return what two responses must share to be a pair. Call ids differ between runs, so only text counts."""
     if not trace.turns:
-        return repr((trace.prompt[:-1], trace.question.strip()))
-    return repr(([turn.write_up.strip() for turn in trace.turns[: len(trace.prompt)]], trace.questions, trace.tools))
+        return repr((trace.prompt[:-1], same_question(trace)))
+    return repr(
+        ([turn.write_up.strip() for turn in trace.turns[: len(trace.prompt)]], same_question(trace), trace.tools)
+    )
 
 
 def _pair(group: Sequence[Ranked], right: set[int] | None, settings: PairSettings) -> tuple[Ranked, Ranked] | str:

@@ -134,7 +134,6 @@ class _NotMarkedSolved(Filter):
                 yield index, removals[self.columns[marks.index(True)]]
             else:
                 unknown += None in marks
-        self.metrics = {"kept_unknown": unknown}
         if unknown:
             note("%d rows lack a value in a column of curate.s1.solved, and count as unsolved.", unknown)
 
@@ -176,7 +175,6 @@ class _Unsolved(Filter):
             counts[check.outcome] += 1
             if check.outcome == "right":
                 yield index, removal
-        self.metrics = {"kept_unknown": counts["ungradable"], "kept_cut_off": counts["cut_off"]}
         if counts["ungradable"]:
             note(
                 "On %d rows there is no answer of %s's that can be graded, and they count as unsolved.%s",

@@ -26,7 +26,7 @@ Rank = tuple[float, int]
 
 _STEPLESS, _FAILS, _NO_VERDICT = "no step to judge", "a step fails", "a step has no verdict"
 NOT_PASSING = (_STEPLESS, _FAILS, _NO_VERDICT)
-"""The reasons of the rows that are known not to pass."""
+"""The reasons of the rows that are known not to pass. A report counts stored reasons, so keep their words."""
 PASSES = "it passes, but the set was complete without it"
 NOT_NEEDED = "the set was complete without it, so its scores were not needed"
 

@@ -7,8 +7,9 @@ from pydantic import PositiveInt
 
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Decision, Drop, Keep
-from casekit.curation.ranking import Ranking, RankingSettings, by_question, rank, same_question
+from casekit.curation.ranking import Ranking, RankingSettings, by_question, rank
 from casekit.curation.strategies.rows import SizeSettings, note_if_few
+from casekit.data.trace import same_question
 
 
 class TopSettings(RankingSettings, SizeSettings):

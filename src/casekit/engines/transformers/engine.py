@@ -203,7 +203,9 @@ class TransformersEngine(Engine):
         """Whether the weights leave too little room on one GPU. Layers on several take turns, which gains no speed."""
         import torch
 
-        weights: int = self.checkpoint.empty_model(config).num_parameters() * dtype.itemsize
+        weights = self.checkpoint.empty_model(config).num_parameters() * (
+            self.checkpoint.quantised_bytes or dtype.itemsize
+        )
         return bool(weights > MAX_WEIGHT_FRACTION * torch.cuda.get_device_properties(0).total_memory)
 
     def _load(self, config: Any, partial: bool = False) -> Any:

@@ -43,7 +43,7 @@ def _final_states(model: Any, tokens: Sequence[int]) -> Tensor:
     ours = scaled_logits(head(states[0][-1:]), model.config)[0].to(own)
     if ours.shape != own.shape or (ours - own).norm() > 0.01 * own.norm():
         raise CasekitError(
-            f"{model.name_or_path} changes its logits in a way that casekit does not know, so its likelihood scores "
+            f"{model.name_or_path} changes its logits in a way that casekit does not know, so its likelihoods "
             "would be wrong. Use another model."
         )
     return states[0]

@@ -44,13 +44,12 @@ def own_environment(workers: Workers, gpus: int) -> dict[str, str]:
     import torch
 
     if count := torch.cuda.device_count():
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")
         if (workers.local_rank + 1) * gpus > count:
             raise CasekitError(
                 f"With tensor_parallel_size={gpus}, {count} GPUs are enough for {count // gpus} processes. "
                 "Lower --num_processes."
             )
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(visible[workers.local_rank * gpus :][:gpus])
+        environment["CUDA_VISIBLE_DEVICES"] = workers.own_gpus(gpus)
     return environment
 
 

@@ -83,7 +83,7 @@ def log_training(settings: WandbSettings | None, trial: Trial) -> None:
 
 def _training_run(trial: Trial, record: TrainingRecord) -> tuple[TrackedStage, dict[str, Any]]:
     config = {"train": record.settings, **record.model_dump(include={"dataset_fingerprint", "processes", "check"})}
-    config["notes"] = list(map(without_folders, record.notes))
+    config["notes"] = _published_notes(record)
     return TrackedStage(trial.run, "train", record.fingerprint, trial.arm, trial.seed), config
 
 
@@ -112,7 +112,12 @@ def log_evaluation(settings: WandbSettings | None, trial: Trial, gated_text: Gat
 
 
 def _notes(record: StageRecord, label: Row) -> dict[str, list[Row]]:
-    return {"notes": [label | {"note": without_folders(text)} for text in record.notes]}
+    return {"notes": [label | {"note": text} for text in _published_notes(record)]}
+
+
+def _published_notes(record: StageRecord) -> list[str]:
+    """Those of the result's card, which has the generation's too."""
+    return list(map(without_folders, (record.origin or {}).get("notes", record.notes)))
 
 
 def stages_not_in_use(run: Path, arms: Sequence[ArmResults], summary: Mapping[str, Any]) -> Iterator[TrackedStage]:

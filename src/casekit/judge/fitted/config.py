@@ -36,6 +36,8 @@ class FittedConfig(Settings):
     """The aspects that are judged unless `judge.aspects` names others. By default, all."""
     thresholds: dict[str, float]
     seen_benchmarks: list[str]
+    seen_questions: list[str] = Field(default_factory=list)
+    """A hash of each question that it was fitted on."""
     fitting: dict[str, Any]
     """The size of the data, the hyperparameters and the held-out metrics."""
     retired_heads: Annotated[str | None, Field(exclude=True)] = None

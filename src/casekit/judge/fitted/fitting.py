@@ -18,14 +18,14 @@ from casekit.judge.faults import planted_copies
 from casekit.judge.fitted.card import model_card
 from casekit.judge.fitted.config import CONFIG, HEADS, FittedConfig, find_fitted
 from casekit.judge.fitted.heads import Head, save_heads, step_features, text_features
-from casekit.judge.fitted.learning import Examples, TrainedHead, folds_by_question, train_head
+from casekit.judge.fitted.learning import Examples, TrainedHead, train_head
 from casekit.judge.fitted.saved import SavedJudge
 from casekit.judge.fitted.settings import FitSettings
 from casekit.judge.fitted.states import Array, Backbone
-from casekit.judge.labels import LabelledTrace
+from casekit.judge.labels import LabelledTrace, question_hash
 from casekit.judge.settings import JudgeSettings
 from casekit.judge.validation.agreement import Judged, agreement
-from casekit.judge.validation.metrics import Flags, auc
+from casekit.judge.validation.metrics import Flags, auc, folds_by_question
 from casekit.progress import progress
 from casekit.runs.files import remove_leftovers, write_json
 from casekit.runs.set_aside import replacing
@@ -95,6 +95,7 @@ def fit_judge(
     fitting = {"traces": len(traces), "folds": settings.folds}
     updates = {
         "thresholds": thresholds,
+        "seen_questions": sorted({*config.seen_questions, *(question_hash(trace.question) for trace in traces)}),
         "default_aspects": config.default_aspects and list(dict.fromkeys([*config.default_aspects, *choices])),
         "fitting": {**fitting, "choices": choices, "held_out": metrics} | ({"base": judge.model} if base else {}),
     }

@@ -1,7 +1,5 @@
 """Trains one aspect's head. Hyperparameters are chosen by cross-validation within the given steps."""
 
-import zlib
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +10,7 @@ from sklearn.decomposition import PCA
 
 from casekit.judge.fitted.heads import Features, Head
 from casekit.judge.fitted.states import Array
-from casekit.judge.validation.metrics import Flags, auc, best_threshold
+from casekit.judge.validation.metrics import Flags, auc, best_threshold, folds_by_question
 
 _L2_PENALTY = 70.0
 # The scales of the step's and the probes' components beside the scalar features. A larger one regularises them less.
@@ -52,14 +50,6 @@ class TrainedHead:
     head: Head
     threshold: float
     hyperparameters: dict[str, Any]
-
-
-def folds_by_question(groups: Sequence[str], count: int) -> Iterator[Flags]:
-    """Yield the held-out rows of each fold. No question is on both sides, whichever files it stands in."""
-    ordered = sorted(set(groups), key=lambda group: zlib.crc32(f"{count} {group}".encode()))
-    fold_of = {group: place % count for place, group in enumerate(ordered)}
-    folds = np.array([fold_of[group] for group in groups])
-    return (folds == fold for fold in range(min(count, len(ordered))))
 
 
 def train_head(examples: Examples, base: Head | None = None, threshold: float | None = None) -> TrainedHead:

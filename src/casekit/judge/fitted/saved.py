@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import xxhash
-
 from casekit.engines.registry import open_engine
 from casekit.errors import CasekitError
 from casekit.judge.fitted.config import HEADS, FittedConfig
 from casekit.judge.fitted.heads import Head, load_heads
 from casekit.judge.fitted.states import Backbone
 from casekit.judge.settings import JudgeSettings
+from casekit.runs.keys import file_hash
 
 
 class SavedJudge:
@@ -20,7 +19,7 @@ class SavedJudge:
         self.config = config = stored.model_copy(update={"backbone": stored.find_backbone(folder)})
         self._name, names = settings.model, [aspect.name for aspect in config.aspects]
         self._heads = None if config.retired_heads else load_heads(folder / HEADS, names)
-        self.heads_hash = config.retired_heads or xxhash.xxh3_128_hexdigest((folder / HEADS).read_bytes())
+        self.heads_hash = config.retired_heads or file_hash(folder / HEADS)
         engine = open_engine(config.backbone, settings.model_copy(update={"revision": config.revision}))
         self.backbone = Backbone(engine, config.aspects, config.layers)
         found = self.backbone.identity

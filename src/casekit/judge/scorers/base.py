@@ -32,6 +32,7 @@ class StepScorer(ABC, Generic[Prepared]):
     """The scores at which steps pass, for the aspects where that is not 0.5."""
     seen_benchmarks: Sequence[str] = ()
     """The benchmarks whose test questions it was fitted on."""
+    seen_questions: frozenset[str] = frozenset()
     prompt: PromptName | None = None
     """The name of its prompt, if it has a choice of them."""
 

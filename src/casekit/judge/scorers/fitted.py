@@ -33,6 +33,7 @@ class FittedScorer(ModelScorer[Prepared]):
         names = settings.aspects or self.config.default_aspects or own
         super().__init__(self.backbone.engine, [own[name] for name in names])
         self.thresholds, self.seen_benchmarks = self.config.thresholds, self.config.seen_benchmarks
+        self.seen_questions = frozenset(self.config.seen_questions)
 
     @property
     def identity(self) -> dict[str, Any]:

@@ -1,5 +1,8 @@
 """How well scores agree with labels. A label is True where the step passes."""
 
+import zlib
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,3 +30,20 @@ def best_threshold(labels: Flags, scores: Scores) -> float:
     """The least passing score with the highest macro-F1."""
     candidates = np.unique(np.quantile(scores, np.linspace(0, 1, 201)))
     return float(max(candidates, key=lambda threshold: macro_f1(labels, scores >= threshold)))
+
+
+def detection(labels: Flags, failed: Flags, scores: Scores) -> dict[str, float | None]:
+    """The fractions of the faulty and of the sound steps that fail, and the AUC."""
+    return {
+        "caught": None if labels.all() else float(failed[~labels].mean()),
+        "false_alarms": float(failed[labels].mean()) if labels.any() else None,
+        "auc": auc(labels, scores),
+    }
+
+
+def folds_by_question(groups: Sequence[str], count: int) -> Iterator[Flags]:
+    """Yield the held-out rows of each fold. No question is on both sides, whichever files it stands in."""
+    ordered = sorted(set(groups), key=lambda group: zlib.crc32(f"{count} {group}".encode()))
+    fold_of = {group: place % count for place, group in enumerate(ordered)}
+    folds = np.array([fold_of[group] for group in groups])
+    return (folds == fold for fold in range(min(count, len(ordered))))
