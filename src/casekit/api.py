@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from casekit.curation.inspection import as_table
 from casekit.data.memory import Data, as_location
+from casekit.data.mixture import PoolSettings
 from casekit.data.scored import ScoredTrace
-from casekit.data.settings import DataSettings
 from casekit.data.trace import Part
 from casekit.errors import CasekitError
 from casekit.judge.judge import Judge
@@ -208,7 +208,7 @@ def curate(
     `Judge` object or the same `output_dir`; without that folder, nothing is left on disk. The strategy
     is by default `prune`, and for conversations `mask`.
     """
-    reading = {key: keys.pop(key) for key in keys.keys() & DataSettings.model_fields.keys()}
+    reading = {key: keys.pop(key) for key in keys.keys() & PoolSettings.model_fields.keys()}
     own = judge if isinstance(judge, Judge) else None
     settings = {key: getattr(own.settings, key) for key in own.settings.model_fields_set} if own else {"model": judge}
     with ExitStack() as scratch:

@@ -98,7 +98,7 @@ def test_clean_takes_a_smoke_runs_folder_only_once_it_is_dead(tmp_path, capsys):
 
 
 def test_the_seeds_of_an_arm_that_the_last_recipe_lacks_are_held_to_each_other(casekit):
-    for seed, size in ((0, 2), (1, 3), (2, 2)):
+    for seed, size in ((0, 3), (1, 2), (2, 2)):
         casekit("curate", *DRAW, f"seeds={seed}", f"curate.size={size}")
     casekit("curate", *DATA, "arms={later: {curate: {strategy: none}}}")
-    assert [each["seeds"] for each in casekit("report", "out", "--json")["out_of_date"]] == [[1]]
+    assert [each["seeds"] for each in casekit("report", "out", "--json")["out_of_date"]] == [[0]]

@@ -44,7 +44,9 @@ def test_arms_that_share_no_question_say_so(tmp_path):
 
 
 def test_a_curated_set_of_thinking_alone_reads_back_whole(tmp_path):
-    casekit.curate([{"question": "Why?", "reasoning": "So."}], strategy="none", output_dir=tmp_path)
+    casekit.curate(
+        [{"question": "Why?", "reasoning": "So.", "finish_reason": "stop"}], strategy="none", output_dir=tmp_path
+    )
     assert list(casekit.inspect(tmp_path / "arms/default/dataset").rows["defects"]) == [[]]
 
 
@@ -87,5 +89,42 @@ def test_a_teacher_gets_a_benchmarks_options_and_gold(tmp_path):
 
 def test_nothing_of_an_earlier_response_is_carried_to_a_new_one(tmp_path):
     old = {"reasoning": "Hm, so.", "answer": PASSAGE, "raw": PASSAGE, "is_correct": True, "model_id": "old"}
-    trace = asked(tmp_path, {"question": "Why?", "topic": "air", **old})
-    assert (trace.gold, trace.columns) == (None, {"topic": "air"})
+    trace = asked(tmp_path, {"question": "Why?", "verification_info": "tests", **old})
+    assert (trace.gold, trace.columns) == (None, {"verification_info": "tests"})
+
+
+@pytest.mark.parametrize(
+    "earlier", [[], [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]]
+)
+def test_a_conversations_last_reply_ends_as_a_single_response_does(earlier):
+    replies = [*["We add.</think>So \\boxed{4}."] * 3, "So \\boxed{4}.</think>", "We add, and add again, and then we"]
+    asking = [*earlier, {"role": "user", "content": "Why?"}]
+    found = casekit.inspect(
+        [{"messages": [*asking, {"role": "assistant", "content": text}], "gold": "4"} for text in replies]
+    )
+    assert list(found.rows["answer"]) == [*["right"] * 4, "ungradable"]
+    assert ["cut_off" in each for each in found.rows["defects"]] == [False, False, False, True, True]
+
+
+@pytest.mark.parametrize("strategy", ["random", "select", "top", "length_matched"])
+def test_rows_are_chosen_among_those_that_fit(strategy):
+    rows = [{"question": f"Why {n}?", "response": f"So {n}. " * (1 + 200 * (n % 2))} for n in range(20)]
+    assert (
+        len(casekit.curate(rows, lambda question, steps: [1.0] * len(steps), strategy, size=8, max_tokens=100).dataset)
+        == 8
+    )
+
+
+def test_shortening_does_not_make_a_runaway_response_look_finished():
+    loop = "We try the next value of the variable again. " * 200
+    rows = [
+        {"question": "Why?", "response": f"<think>Hm.</think>{start}{loop}"[:-9]} for start in ("", "So \\boxed{4}. ")
+    ]
+    assert list(casekit.curate(rows, strategy="shorten", max_unusable_fraction=1).dataset["id"]) == ["1"]
+
+
+def test_arms_pair_up_whatever_the_white_space_of_a_question(tmp_path):
+    rows = [{"question": f"Why  {n}?", "response": "4", "gold": "4"} for n in range(3)]
+    assert evaluated(tmp_path, one=rows, other=[row | {"question": f"Why {n}?"} for n, row in enumerate(rows)])[
+        "comparisons"
+    ]

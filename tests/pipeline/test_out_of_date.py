@@ -255,3 +255,12 @@ def test_an_edit_shows_in_a_data_folder_that_holds_a_config(fresh):
     fresh("curate", *words)
     fresh.write("pile/train.jsonl", traces(6))
     assert stale(fresh("report", *words))
+
+
+def test_a_cards_recipe_names_the_student_that_counted_and_the_benchmarks_that_screened(fresh):
+    fresh.recipe["arms"] = {"raw": {}, "short": {"curate": {"strategy": "shorten"}}}
+    fresh("run")
+    raw = json.loads((fresh.out / "arms/raw/seed-0/model/training.json").read_text())["origin"]["recipe"]
+    short = json.loads((fresh.out / "arms/short/curation.json").read_text())["origin"]["recipe"]
+    assert raw["curate"]["decontaminate"] == {"benchmarks": ["questions.jsonl"]}
+    assert short["curate"]["student"] == raw["train"]["model"]

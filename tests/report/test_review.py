@@ -56,7 +56,7 @@ def test_the_queue_alternates_doubtful_verdicts_of_many_rows_with_an_even_draw()
 
 
 def test_the_random_verdicts_follow_the_pool_and_not_the_embedded_rows(tmp_path):
-    rows = [{"question": f"Q{n}", "attempt": "Owls. [0.1 0.1]\n\n" * (n < 20) + "Done."} for n in range(400)]
+    rows = [{"question": f"Q{n}", "attempt": "Owls. [0.1 0.1]\n\n" * (n < 20) + "It is 4."} for n in range(400)]
     [arm] = Run(tmp_path).curate("arm", rows).report(traces=40).data["arms"]
     changed = {row["id"] for row in arm["rows"] if row["outcome"] == "steps removed"}
     drawn = {each["row"] for each in arm["queue"] if each["random"]}

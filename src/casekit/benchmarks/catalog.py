@@ -103,7 +103,7 @@ def _load(name: str, file: str | None, limit: int | None, key: str) -> Benchmark
                 raise CasekitError(f"{rows.where(index)}: {error}") from None
             gated = gated or is_labelled(row)
             earlier = questions.setdefault(question.id, question)
-            if earlier != question:
+            if earlier.gold != question.gold:
                 raise CasekitError(
                     f"{rows.where(index)}: an earlier row has this question with another answer. Fix one."
                 )

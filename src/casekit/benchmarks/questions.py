@@ -57,7 +57,7 @@ class Question:
     @cached_property
     def id(self) -> str:
         """A hash of what is asked, so that it is the same in every file and arm."""
-        return fingerprint(self.text.removesuffix(_REQUEST) + self.context)[:16]
+        return fingerprint(" ".join(self.text.removesuffix(_REQUEST).split()) + self.context)[:16]
 
 
 def is_gpqa(mapping: ColumnMapping) -> bool:

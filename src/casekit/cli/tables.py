@@ -340,7 +340,7 @@ def _disagreements(result: Result) -> Parts:
             yield (
                 f"On {aspect}, a threshold of {best['threshold']:.4g} in place of {metrics['threshold']:.4g} suits "
                 f"these labels best: macro-F1 {best['macro_f1']:.3f}, with {best['caught']:.0%} of bad steps caught "
-                f"and {best['false_alarms']:.0%} of good ones failed. Expect less on other labels."
+                f"and {best['false_alarms']:.0%} of good ones failed. Those are cross-validated."
             )
 
 

@@ -20,7 +20,7 @@ from casekit.judge.judge import Judge
 from casekit.judge.labels import LabelledTrace, read_labels
 from casekit.judge.scorers.base import GenerativeScorer
 from casekit.judge.scorers.next_token import OnePassScorer
-from casekit.judge.validation.metrics import Flags, Scores, best_threshold, detection, folds_by_question, macro_f1
+from casekit.judge.validation.metrics import Flags, Scores, best_threshold, detection, held_out_verdicts, macro_f1
 from casekit.notes import note
 from casekit.stats import Rows, bootstrap_metrics, shown
 
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 SAMPLE = 64
 """The most traces that faults are injected into, and the most faults for an aspect."""
 
-_MIN_STEPS, _FOLDS = 10, 5
+_MIN_STEPS = 10
 
 ScoreMany = Callable[[Sequence[Solution]], list[StepScores]]
 
@@ -121,10 +121,7 @@ def fit_threshold(seen: Sequence[Observation], choose: Callable[[Flags, Scores],
     """Choose a threshold on all steps. For the metrics, each question gets one that was chosen without its fold."""
     questions, passes, scores = (np.array(column) for column in zip(*seen, strict=True))
     groups = np.unique(questions, return_inverse=True)[1]
-    verdicts = np.ones_like(passes)
-    for held in folds_by_question(questions.tolist(), _FOLDS):
-        if len(set(passes[~held])) == 2:
-            verdicts[held] = scores[held] >= choose(passes[~held], scores[~held])
+    verdicts = held_out_verdicts(questions.tolist(), passes, scores, choose)
 
     def metrics(rows: Rows) -> dict[str, float | None]:
         good, failed = passes[rows], ~verdicts[rows]

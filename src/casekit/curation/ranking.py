@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 
-from casekit.curation.budget import TOO_LONG, LengthSettings
+from casekit.curation.budget import LengthSettings
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Drop
 from casekit.curation.filters.base import Filter, FilterContext, SeedSettings
@@ -102,12 +102,8 @@ def rank(
     """
     name, rows, unranked = settings.ranking, list[Ranked](), dict[int, Drop]()
     for trace in progress("Ranking", "traces", items=iter(traces)):
-        ref = trace.ref
-        if settings.max_tokens and traces.tokens.excess(trace, settings.max_tokens):
-            unranked[ref.index] = Drop(ref, TOO_LONG)
-        else:
-            question = random_rank(group(trace.trace)) if group else 0
-            rows.append(Ranked(ref, question, _score(trace, settings, seed)))
+        question = random_rank(group(trace.trace)) if group else 0
+        rows.append(Ranked(trace.ref, question, _score(trace, settings, seed)))
     if name in SCORES:
         measured = traces.likelihoods(settings.likelihood_model, [row.ref.index for row in rows])
         scores = {index: score for index, found in measured if (score := found[name]) is not None}

@@ -19,6 +19,7 @@ from casekit.curation.exports import check_exports, exported_files, write_export
 from casekit.curation.filters.base import FilterContext
 from casekit.curation.filters.chain import Filtered, Filters
 from casekit.curation.filters.conversations import Conversations
+from casekit.curation.filters.length import WithinLimit
 from casekit.curation.likelihood import likelihood_fingerprint
 from casekit.curation.output import DECISIONS, DatasetRows, decision_rows
 from casekit.curation.plugins import CurationPlugin, PluginFilter, PluginStrategy
@@ -27,6 +28,7 @@ from casekit.curation.stats import CurationStats
 from casekit.curation.thresholds import ThresholdSettings, thresholds_of
 from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow
+from casekit.engines.base import Backend
 from casekit.errors import CasekitError
 from casekit.judge.labels import LabelledTrace, read_labels
 from casekit.judge.pool import Pool
@@ -72,10 +74,6 @@ class Curation:
         strays = [Conversations(pool.source, settings.strategy, instead)] if instead else []
         self._keeps_conversations = pool.source.has_conversations and not strays
         check_exports(settings, strategy, self._keeps_conversations)
-        context = FilterContext(pool, settings.grader, dry_run)
-        self.filters = Filters(
-            context, settings, lambda: [*strays, *map(PluginFilter, filters), *strategy.prepare(context)]
-        )
         self._reader = strategy.reader and likelihood_fingerprint(strategy.reader.open())
         self.judge = pool.judge if strategy.uses_scores else None
         if self.judge:
@@ -87,6 +85,12 @@ class Curation:
         elif student is None and settings.max_tokens:
             note("curate.max_tokens is counted with the judge's tokenizer. Set curate.student to the model to train.")
             self.student = replace(TokenCounter.of(pool.judge.scorer.engine), identity=[pool.judge.settings.model])
+        limit, tokens = not strategy.prunes and settings.max_tokens, self.student or TokenCounter.of(Backend())
+        length = [WithinLimit(tokens, limit)] if limit else []
+        context = FilterContext(pool, settings.grader, dry_run)
+        self.filters = Filters(
+            context, settings, lambda: [*strays, *map(PluginFilter, filters), *length, *strategy.prepare(context)]
+        )
 
     @property
     def uses_thresholds(self) -> bool:
@@ -188,7 +192,7 @@ class Curation:
 
     def _write_decisions(self, folder: Path, filtered: Filtered, traces: Candidates) -> CurationStats:
         """Write the kept rows, the decisions and a sample of the dropped rows, and count them."""
-        pool, strategy, limit = self.pool, self.strategy, self.settings.max_tokens
+        pool, strategy, limit = self.pool, self.strategy, self.strategy.prunes and self.settings.max_tokens
         decisions = self._complete(chain(filtered.drops(pool), strategy.decide(traces)))
         # A control that chooses rows owes the judge only their number and length.
         aspects = self.judge.aspects if self.judge and (strategy.prunes or not strategy.matches) else []
@@ -255,7 +259,9 @@ class Curation:
     def _origin(self, record: CurationRecord, trial: Trial) -> dict[str, Any]:
         settings = self.pool.judge.settings
         rubric = describe_rubric(settings.revision) if record.chosen_by else None
-        sections = {"data": self.pool.source.settings, "judge": settings, "curate": self.settings}
+        # The card's recipe has no `train` section to name the student whose tokens were counted.
+        curate = self.settings.model_copy(update={"student": self.student.name}) if self.student else self.settings
+        sections = {"data": self.pool.source.settings, "judge": settings, "curate": curate}
         judge, seed = self.judge.describe() if self.judge else rubric, trial.seed if self.strategy.per_seed else None
         return dataset_origin(record, sections, self.strategy.meaning, judge, seed, self.settings.unused_keys)
 

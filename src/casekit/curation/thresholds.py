@@ -9,10 +9,8 @@ import numpy as np
 import xxhash
 from pydantic import BeforeValidator, Field, model_validator
 
-from casekit.benchmarks.grading import stated_answer
-from casekit.benchmarks.marks import boxes
 from casekit.curation.decision import StepDecision
-from casekit.data.options import options_in
+from casekit.curation.episodes.answer import answer_steps
 from casekit.data.scored import ScoredTrace, StepScores
 from casekit.errors import CasekitError
 from casekit.judge.judge import Judge
@@ -87,24 +85,7 @@ def final_answer_steps(trace: ScoredTrace) -> set[int]:
     # Thinking holds the final answer only where no write-up follows it.
     written_up = bool(trace.trace.attempt.strip())
     steps = range(trace.thinking_steps, len(trace.steps)) if written_up else range(trace.thinking_steps)
-    boxed = [step for step in steps if boxes(trace.steps[step])]
-    # Only what follows a box can overrule it.
-    later = range(boxed[-1], steps.stop) if boxed else steps
-    return {*(boxed if written_up else boxed[-1:]), *(_stating(trace, later) if later[1:] else ()), *steps[-1:]}
-
-
-def _stating(trace: ScoredTrace, steps: range) -> range:
-    """Return the last step, or else pair of steps, in which the grader finds what it finds in all of them."""
-    choices = options_in(trace.trace.question, "A")
-
-    def read(some: range, marked_only: bool) -> tuple[str, ...]:
-        return stated_answer("".join(trace.steps[some.start : some.stop]), choices, marked_only)
-
-    for marked_only in (True, False):
-        if answer := read(steps, marked_only):
-            runs = (steps[start : start + size] for size in (1, 2) for start in reversed(range(len(steps))))
-            return next((run for run in runs if read(run, marked_only) == answer), range(0))
-    return range(0)
+    return answer_steps(trace.trace.question, trace.steps, steps, every_box=written_up)
 
 
 def refuse_wrecking(traces: Iterable[ScoredTrace], thresholds: Mapping[str, float]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from casekit.data.cells import parse_list
 from casekit.data.conversation import is_conversation, roles_of, untemplated
 from casekit.data.delimiters import bare_thinking, split_verbatim
-from casekit.data.endings import split_reply
+from casekit.data.endings import shown_finish, split_reply
 from casekit.data.fields import (
     TURNS_AS_TEXT,
     Columns,
@@ -72,6 +72,7 @@ def build_conversation(
     last, finish = turns[-1], finish_of(row, columns)
     if last.role == "assistant" and not (last.calls or any(map(last.message.get, THINKING_KEYS))):
         reply = split_reply(last.message["content"] or "", finish, opened, formats)
+        finish = shown_finish(reply, finish)
         if reply.thinking != last.thinking:
             turns[-1:] = read_turns([last.message | {"content": reply.attempt, "reasoning_content": reply.thinking}])
     question = next((turn.text for turn in turns if turn.role == "user"), "")

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from casekit.data.cells import MAX_CHARACTERS, parse_list
 from casekit.data.conversation import is_conversation, roles_of, split_echo, untemplated
-from casekit.data.delimiters import bare_thinking, split_verbatim, without_end_tokens
+from casekit.data.delimiters import bare_thinking, without_end_tokens
 from casekit.data.endings import as_flag, finish_reason, shown_finish, split_reply
 from casekit.data.formats import TextFormat, opened_format
 from casekit.data.settings import TraceField
@@ -55,7 +55,7 @@ def build_trace(
             )
         thinking, attempt = thinking if thinking.strip() else response.thinking, response.attempt
         finish = shown_finish(response, finish)
-    elif "attempt" not in texts and (whole := split_verbatim(thinking, formats=formats)).format:
+    elif "attempt" not in texts and (whole := split_reply(thinking, finish, formats=formats)).format:
         thinking, attempt = whole.thinking, whole.attempt
     steps = _ready_steps(row[columns["steps"]], attempt, columns["steps"]) if "steps" in columns else None
     if steps is not None:
@@ -102,6 +102,10 @@ def response_of(row: Row, columns: Columns) -> str:
     """Return the text that may hold delimiters; empty where the row has none, or is bad."""
     with suppress(CasekitError):
         return _texts(row, columns).get("response", "")
+    # Of a conversation, the last reply is the one that may have been cut off.
+    for value in (parse_list(row[columns[field]]) for field in reversed(_REPLY_FIELDS) if field in columns):
+        if is_conversation(value) and roles_of(value)[-1] == "assistant" and not value[-1].get("tool_calls"):
+            return text if isinstance(text := value[-1].get("content") or value[-1].get("value"), str) else ""
     return ""
 
 

@@ -12,7 +12,7 @@ from casekit.data.cells import parse_list
 from casekit.data.columns import SAMPLE_ROWS, ColumnMapping, plain_name
 from casekit.data.conversation import is_conversation, looks_templated, roles_of
 from casekit.data.delimiters import Response, split_response, unknown_markup
-from casekit.data.endings import is_opened
+from casekit.data.endings import as_flag, is_opened
 from casekit.data.fields import Columns, build_trace, finish_of, is_content_parts, response_of, value_at
 from casekit.data.formats import known_formats
 from casekit.data.rows import Row
@@ -24,6 +24,8 @@ from casekit.notes import note
 # Lists that describe the question, however many items they have.
 _OF_THE_QUESTION = ("choices", "options", "tags")
 _ENDS_IN_A_BOX = re.compile(r"\\boxed\{.*\}[\s$.*\\\])]*\Z")
+THINKING_ONLY = "thinking_only"
+"""The column by which a curated set remembers that a row never had a write-up."""
 _SPREAD = 1000
 _LONG_RESPONSE = 1000
 
@@ -61,7 +63,7 @@ class TraceReader:
         """The column that each field is read from."""
         refuse_unread_thinking(mapping, self.columns)
         self.asking = Asking(mapping, self.columns.values())
-        self._thinking_only = lacks_write_up(mapping, self.columns)
+        self.thinking_only = lacks_write_up(mapping, self.columns)
         self.listed = self._listed_column()
         """The column that lists a row's responses, if there is one."""
         self.per_sample = self._per_sample_columns()
@@ -78,11 +80,14 @@ class TraceReader:
         blank = dict.fromkeys(self.per_sample)
         return [row | blank | {name: items[at] for name, items in lists.items()} for at in range(len(responses))]
 
-    def trace(self, name: str, sample: Row, others: dict[str, Any], *, opened: bool, guessed: bool = True) -> Trace:
-        opened = opened and is_opened(opened, guessed, finish_of(sample, self.columns))
+    def is_opened(self, sample: Row, opened: bool, guessed: bool = True) -> bool:
+        return opened and is_opened(opened, guessed, finish_of(sample, self.columns))
+
+    def trace(self, name: str, sample: Row, others: dict[str, Any], *, opened: bool) -> Trace:
         trace = build_trace(name, sample, self.columns, others, opened=opened, formats=self.formats)
         trace = self.asking.completed(trace, sample, self.columns)
-        return replace(trace, thinking_only=True) if self._thinking_only and not trace.attempt else trace
+        is_only = self.thinking_only or as_flag(sample.get(THINKING_ONLY))
+        return replace(trace, thinking_only=True) if is_only and not trace.attempt else trace
 
     def responses(self, rows: Iterable[Row]) -> Iterator[Response]:
         """Split each response as if no prompt had opened its thinking."""
@@ -97,7 +102,7 @@ class TraceReader:
             ("question", name) for name in (self.asking.passage, self.asking.story) if name in self.asking.columns
         ]
         self.mapping.announce([*stories, *self.columns.items(), *also], " ".join(notes))
-        if self._thinking_only:
+        if self.thinking_only:
             self._warn(
                 f"it has a thinking and no write-up. If a column holds one, set {self.mapping.key}.attempt=NAME."
             )

@@ -16,7 +16,7 @@ from casekit.data.conversation_rows import build_conversation, conversation_of
 from casekit.data.delimiters import prompt_opened_thinking
 from casekit.data.fields import as_label, refuse_media, training_mark
 from casekit.data.memory import Data, as_location
-from casekit.data.reader import TraceReader, refuse_unknown_template, spread
+from casekit.data.reader import THINKING_ONLY, TraceReader, refuse_unknown_template, spread
 from casekit.data.rows import Row, load_rows
 from casekit.data.scored import ScoredTrace, Split
 from casekit.data.settings import DataSettings
@@ -69,7 +69,8 @@ class TraceSource:
         self.columns = reader.columns
         """The column that each field is read from."""
         self._column_types = {name: self._type_of(name) for name in other_columns(mapping.names, self.columns)}
-        self.columns_schema = pa.schema(self._column_types)
+        self._marks = {THINKING_ONLY: True} if reader.thinking_only else {}
+        self.columns_schema = pa.schema(self._column_types | dict.fromkeys(self._marks, pa.bool_()))
         """The types of `Trace.columns`."""
         self._opened = bool(settings.starts_in_thinking)
         if settings.starts_in_thinking is None:
@@ -196,13 +197,14 @@ class TraceSource:
             if isinstance(row, CasekitError):
                 yield BadRow(name, str(row))
                 continue
-            others = {column: conform(row[column], kind) for column, kind in self._column_types.items()}
+            others = {column: conform(row[column], kind) for column, kind in self._column_types.items()} | self._marks
             try:
-                guessed = self.settings.starts_in_thinking is None
-                single = partial(self._reader.trace, name, row, others, opened=self._opened, guessed=guessed)
+                opened = self._reader.is_opened(row, self._opened, guessed=self.settings.starts_in_thinking is None)
+                single = partial(self._reader.trace, name, row, others, opened=opened)
                 items = conversation_of(row, self.columns)
-                told = self._opened and not guessed
-                trace = build_conversation(name, row, self._reader, others, items, single, told) if items else single()
+                trace = (
+                    build_conversation(name, row, self._reader, others, items, single, opened) if items else single()
+                )
                 refuse_media(row, trace)
                 if mark := training_mark(row, self.columns, trace):
                     raise CasekitError(mark)

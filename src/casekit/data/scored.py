@@ -52,15 +52,18 @@ class StepScores(dict[str, list[float | None]]):
         return sum(len(column) - column.count(None) for column in self.values())
 
     def passes(self, thresholds: Mapping[str, float], closing: Collection[int] = ()) -> bool:
-        """Whether there are steps, and each has a verdict at or above the threshold of each aspect named.
+        """Whether there are steps, and each has a verdict at or above the threshold of each aspect named."""
+        return all(self.weakest(aspect, closing) >= threshold for aspect, threshold in thresholds.items())
+
+    def weakest(self, aspect: str, closing: Collection[int] = ()) -> float:
+        """Return the highest threshold at which the trace passes, or -1 if it has no steps or lacks a verdict.
 
         A `closing` step only repeats the answer, so it needs a verdict but may fail.
         """
-        return all(
-            bool(self[aspect])
-            and all(s is not None and (s >= threshold or step in closing) for step, s in enumerate(self[aspect]))
-            for aspect, threshold in thresholds.items()
-        )
+        known = [score for score in self[aspect] if score is not None]
+        if not known or len(known) < len(self[aspect]):
+            return -1.0
+        return min((score for step, score in enumerate(known) if step not in closing), default=1.0)
 
     def lowest(self, aspects: Iterable[str], closing: Collection[int] = ()) -> list[float]:
         """Return each step's lowest known score. A `closing` step only repeats the answer, and so is left out."""

@@ -11,6 +11,7 @@ from casekit.data.columns import KNOWN_NAMES, ColumnMapping, plain_name, same_na
 from casekit.data.conversation import is_conversation, roles_of, untemplated
 from casekit.data.delimiters import split_response
 from casekit.data.fields import Columns, Field, value_at
+from casekit.data.options import LETTERS
 from casekit.data.settings import TraceField
 from casekit.data.turns import is_one_exchange, read_tools
 from casekit.errors import CasekitError
@@ -78,7 +79,7 @@ def trace_columns(mapping: ColumnMapping, *, numeric_responses: bool = False, an
         _take_other_responses(choice, numeric_responses)
     choice.take("gold", KNOWN_NAMES["gold"])
     # `correct` is AQuA's letter, and otherwise a verdict on the response.
-    choice.take("gold", ["correct"], lambda values: bool(values) and set(map(str, values)) <= set("ABCDE"))
+    choice.take("gold", ["correct"], lambda values: bool(values) and set(map(str, values)) <= set(LETTERS))
     earlier = _earlier_turns(mapping, _response_column(mapping, columns))
     choice.take("history", [*KNOWN_NAMES["history"], *earlier], _not_only_numbers)
     if not columns.keys() & {"question", "messages"}:
@@ -147,8 +148,7 @@ def other_columns(names: Sequence[str], columns: Columns) -> list[str]:
 
 def lacks_write_up(mapping: ColumnMapping, columns: Columns) -> bool:
     if _response_column(mapping, columns):
-        # A curated set has the column all the same. One that `generate` wrote says how each response ended.
-        return is_curated(mapping) and "finish_reason" not in mapping.names and not any(mapping.values("attempt"))
+        return False
     return not any(
         each.format and each.attempt for each in map(split_response, _texts(mapping.values(columns["thinking"])))
     )

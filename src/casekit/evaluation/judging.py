@@ -40,7 +40,7 @@ def judge_steps(samples: Sequence[Sample], judge: Judge, part: Part, executor: E
 
 
 def _steps(sample: Sample, part: Part) -> list[str]:
-    steps = steps_of(Trace("", sample.question, sample.thinking, sample.attempt), part).all
+    steps = steps_of(Trace("", sample.question, sample.thinking, sample.attempt, steps=sample.given_steps), part).all
     # A judge finds no fault in white space, which would let a blank response pass.
     return [step for step in steps if step.strip()]
 

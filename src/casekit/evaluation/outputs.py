@@ -67,7 +67,7 @@ class FileResponses:
             question = response.question
             if question.id not in questions and len(questions) == self.settings.limit:
                 continue
-            if questions.setdefault(question.id, question) != question:
+            if questions.setdefault(question.id, question).gold != question.gold:
                 where = rows.where(response.row)
                 raise CasekitError(f"{where}: an earlier row has this question with another answer. Fix one.")
             self._samples.append(response.sample(name, counts[question.id]))
@@ -93,6 +93,7 @@ class _Response:
         unfinished = ending(trace) != "whole"
         sample = Sample.of(benchmark, 0, self.question, number, trace.thinking, trace.attempt, unfinished)
         at_token_limit = {"length": True, "stop": False}.get(trace.finish_reason or "")
+        sample.given_steps = trace.steps
         return replace(sample, at_token_limit=at_token_limit, tokens=self.tokens, confidence=self.confidence)
 
 
@@ -140,7 +141,7 @@ class _Reader(TraceReader):
                 raise CasekitError(f"{rows.where(index)}: {error}") from None
 
     def _response(self, index: int, row: Row, doc: str) -> _Response:
-        trace = self.trace("", row, {}, opened=self.opened)
+        trace = self.trace("", row, {}, opened=self.is_opened(row, self.opened))
         gold = read_gold(row[self.columns["gold"]])
         choices = self.asking.options.read(row, gold)
         question = Question.of(trace.question.strip(), gold, choices)

@@ -13,7 +13,7 @@ from casekit.data.endings import Ending
 from casekit.runs.files import read_table, write_table
 from casekit.runs.keys import fingerprint
 
-_TEXTS = ("question", "choices", "thinking", "attempt")
+_TEXTS = ("question", "choices", "thinking", "attempt", "given_steps")
 
 
 @dataclass
@@ -29,6 +29,8 @@ class Sample:
     gold: str = ""
     thinking: str = ""
     attempt: str = ""
+    given_steps: tuple[str, ...] | None = None
+    """The write-up's, where a file has them in a column."""
     truncated: bool = False
     """It ran out of tokens, or has no write-up after its thinking."""
     at_token_limit: bool | None = None
@@ -62,7 +64,9 @@ class Sample:
     ) -> Self:
         choices = list(question.choices) if question.choices else None
         texts = (question.text, choices, question.gold, thinking, attempt)
-        return cls(benchmark, seed, question.id, number, *texts, truncated, characters=len(thinking) + len(attempt))
+        return cls(
+            benchmark, seed, question.id, number, *texts, None, truncated, characters=len(thinking) + len(attempt)
+        )
 
     @property
     def ending(self) -> Ending:

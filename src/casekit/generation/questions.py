@@ -15,20 +15,22 @@ from casekit.data.conversation import is_conversation
 from casekit.data.endings import finish_reason
 from casekit.data.fields import Columns, as_label, build_trace, refuse_media, value_at
 from casekit.data.mixture import sources_of
-from casekit.data.reader import refuse_unknown_template
+from casekit.data.reader import THINKING_ONLY, refuse_unknown_template
 from casekit.data.rows import load_rows
 from casekit.data.settings import DataSettings, TraceField
 from casekit.data.trace import BadRow, Trace
-from casekit.data.trace_columns import SAMPLE_LISTS, trace_columns
+from casekit.data.trace_columns import SAMPLE_LISTS, TOOL_OUTPUTS, trace_columns
 from casekit.data.turns import is_one_exchange
 from casekit.data.values import conform
 from casekit.errors import CasekitError
+from casekit.notes import note
 from casekit.runs.keys import fingerprint
 
 _ASKED = ("id", "question", "input", "system", "gold", "history")
 _ANSWERED: tuple[TraceField, ...] = ("thinking", "attempt", "response", "steps", "messages")
 _NAMES_A_RESULT = re.compile(
-    r"(?<!in)correct|score|reward|verdict|grade[dr]|verif|passed|model|teacher|tokens|respons|output|predict|^raw$"
+    r"(?!difficulty|reward_model)(?:\w*_)?(?:correct|correctness|scores?|rewards?|verdict|grade|passed|verified)(?:_\w*)?"
+    r"|raw|(?:model|teacher|generator)(?:_id|_name)?|(?:\w*_)?tokens"
 )
 """Beside a response, such a column describes it, and would be false of a new one."""
 
@@ -53,15 +55,22 @@ class Questions:
                 "answer without them, set data.columns.tools=null."
             )
         mapping.announce(self._columns.items())
-        answered = {*SAMPLE_LISTS, *(name for field in _ANSWERED for name in KNOWN_NAMES[field])}
+        answered = {
+            *SAMPLE_LISTS,
+            *TOOL_OUTPUTS,
+            THINKING_ONLY,
+            *(name for field in _ANSWERED for name in KNOWN_NAMES[field]),
+        }
         left = {
             *found.values(),
             *mapping.called(answered),
             *settings.columns.values(),
             *step_columns(self._rows.schema),
         }
-        if mapping.called(answered):
-            left |= {name for name in mapping.names if _NAMES_A_RESULT.search(plain_name(name))}
+        results = [name for name in mapping.names if name not in left and _NAMES_A_RESULT.fullmatch(plain_name(name))]
+        if results and mapping.called(answered):
+            note("These columns seem to describe the source's responses, and are left behind: %s.", ", ".join(results))
+            left |= set(results)
         # That an earlier response was cut off says nothing of the new ones.
         others = (each for each in self._rows.schema if not finish_reason({each.name: "length"}, ()))
         others = (each for each in others if not finish_reason({each.name: True}, ()))

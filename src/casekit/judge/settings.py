@@ -13,7 +13,7 @@ from casekit.plugins import PluginName
 from casekit.settings import Bound, Incidental, LocalPath, as_list, suggest
 
 # An aspect's scores are a column beside these, in the store and in curated datasets.
-_TAKEN = {"key", "id", "question", "steps", "windowed", "failures", "gated"}
+_TAKEN = {"key", "id", "question", "steps", "windowed", "failures", "gated", "closing"}
 _TAKEN |= {"thinking", "attempt", "gold", "system", "messages"}
 
 MINI = "casekit-mini"

@@ -65,12 +65,12 @@ class RecipeExpectation(Expectation):
 
     def change(self, trial: Trial, stage: StageName, record: StageRecord) -> str | None:
         if record.inputs is None:
-            return self._unlike_first_seed(trial, stage, record)
+            return self._unlike_latest_seed(trial, stage, record)
         arm, stored = self.recipe.all_arms[trial.arm], record.inputs
         if not _asks_for(arm, stage):
             # A command for other stages says nothing of this one's keys.
             causes = [self._edit(each, None) for each in stored.values()]
-            causes.append(self._unlike_first_seed(trial, stage, record))
+            causes.append(self._unlike_latest_seed(trial, stage, record))
         else:
             wanted = _keys(arm, stage, not isinstance(record, CurationRecord) or record.chosen_by is not None)
             # A value that was the default when the result was made is not among its inputs.
@@ -86,28 +86,27 @@ class RecipeExpectation(Expectation):
     def remedy(self, trial: Trial, stage: StageName) -> str:
         arm = self.recipe.all_arms[trial.arm]
         if not _asks_for(arm, stage):
-            place = {
-                "curate": trial.curated and trial.curated / CURATION,
-                "train": trial.model,
-                "evaluate": trial.results,
-            }
-            return f"Run its recipe again, or delete {place[stage]} if you no longer want it."
+            return f"Run its recipe again, or delete {_place(trial, stage)} if you no longer want it."
         words = self.recipe.command or (str(self.recipe.output_dir / "recipe.yaml"),)
         chosen = [f"arm={trial.arm}"] if len(self.recipe.all_arms) > 1 else []
         return f"To renew it: {shlex.join(['casekit', 'run', *words, *chosen])}"
 
-    def _unlike_first_seed(self, trial: Trial, stage: StageName, record: StageRecord) -> str | None:
-        """Where the recipe cannot say what a stage's keys should be, the arm's first result does."""
-        records = (read_record(replace(trial, seed=seed), stage) for seed in self.recipe.all_arms[trial.arm].seeds)
-        first, default = next(filter(None, records), record), Input(value="default")
-        if isinstance(first, EvaluationRecord) and isinstance(record, EvaluationRecord):
-            is_alike = first.setup == record.setup
-        elif (ours := record.inputs) is not None and (theirs := first.inputs) is not None:
+    def _unlike_latest_seed(self, trial: Trial, stage: StageName, record: StageRecord) -> str | None:
+        """Where the recipe cannot say what a stage's keys should be, the arm's latest result does."""
+        places = {seed: _place(replace(trial, seed=seed), stage) for seed in self.recipe.all_arms[trial.arm].seeds}
+        times = {seed: place.stat().st_mtime_ns for seed, place in places.items() if place.exists()}
+        latest = (
+            read_record(replace(trial, seed=max(times, key=times.__getitem__, default=trial.seed)), stage) or record
+        )
+        default = Input(value="default")
+        if isinstance(latest, EvaluationRecord) and isinstance(record, EvaluationRecord):
+            is_alike = latest.setup == record.setup
+        elif (ours := record.inputs) is not None and (theirs := latest.inputs) is not None:
             is_alike = all(ours.get(key, default).is_like(theirs.get(key, default)) for key in ours | theirs)
         else:
-            one, other = (each.origin and each.origin["recipe"] | {"seeds": None} for each in (first, record))
+            one, other = (each.origin and each.origin["recipe"] | {"seeds": None} for each in (latest, record))
             is_alike = one == other
-        return None if is_alike else "it was made with other settings than the arm's first seed"
+        return None if is_alike else "it was made with other settings than the arm's latest seed"
 
     def _difference(self, key: str, stored: Input | None, wanted: Mapping[str, Any]) -> str | None:
         location = _location(key, wanted.get(key))
@@ -126,6 +125,11 @@ class RecipeExpectation(Expectation):
         beside_run = os.path.normpath(self.recipe.output_dir.resolve() / stored.path)
         now = self._content(beside_run) or (location and self._content(location))
         return f"{Path(stored.path).name} has been edited" if now and now != stored.content else None
+
+
+def _place(trial: Trial, stage: StageName) -> Path:
+    curation = (trial.curated or trial.folder) / CURATION
+    return {"generate": trial.generated, "curate": curation, "train": trial.model, "evaluate": trial.results}[stage]
 
 
 def _asks_for(arm: Arm, stage: StageName) -> bool:

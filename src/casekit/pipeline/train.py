@@ -125,7 +125,7 @@ class Train(Stage):
                     note(message, count, Decontaminate.remedy, _UNCURATED)
             return {index: removal.reason for index, removal in filtered.removed.items()}
 
-        return Screen(filters.identity, removed)
+        return Screen(filters.identity, removed, self.workspace.benchmarks)
 
     def _plan_uncurated(self) -> Result:
         """Check the source in place of a set that is still to be curated. A long row may yet be pruned or left out."""

@@ -41,7 +41,8 @@ class PoolSample:
         self.characters = np.array([len(step) for trace in traces for step in trace.steps])
         # [aspect, step], with NaN for no verdict.
         self.scores = np.array([[s for trace in traces for s in trace.scores[a]] for a in self.aspects], dtype=float)
-        self.closing = np.array([step in trace.closing for trace in traces for step in range(len(trace.steps))], bool)
+        weakest = [[trace.scores.weakest(a, trace.closing) for trace in traces] + [-1] * stepless for a in self.aspects]
+        self.weakest = np.array(weakest)
 
     def counts(self) -> Counts:
         return {aspect: _binned(scores) for aspect, scores in zip(self.aspects, self.scores, strict=True)}
@@ -51,13 +52,10 @@ class PoolSample:
 
         A step without a verdict is not pruned, and fails its row.
         """
-        scores = self.scores[[self.aspects.index(aspect) for aspect in thresholds]]
+        aspects = [self.aspects.index(aspect) for aspect in thresholds]
         threshold = np.array(list(thresholds.values()))[:, None]
-        stays = ~(scores < threshold).any(axis=0)
-        passes = (scores >= np.where(self.closing, 0, threshold)).all(axis=0)
-        passing = np.concatenate([[0], np.cumsum(passes)])
-        ends = np.cumsum(self.sizes)
-        whole = (passing[ends] - passing[ends - self.sizes] == self.sizes) & (self.sizes > 0)
+        stays = ~(self.scores[aspects] < threshold).any(axis=0)
+        whole = np.logical_and.reduce(self.weakest[aspects] >= threshold)
         return Kept(
             steps=float(stays.mean()),
             characters=float(self.characters[stays].sum() / max(1, self.characters.sum())),

@@ -7,6 +7,7 @@ from typing import Any
 
 from casekit.runs.files import weights_of
 from casekit.runs.folder import GENERATION, Trial
+from casekit.runs.provenance import without_folders
 from casekit.runs.reader import StoredCuration, damage, read_curation, read_evaluation, read_training
 from casekit.runs.records import EvaluationRecord, GenerationRecord, Role, StageName, StageRecord, TrainingRecord
 
@@ -62,9 +63,13 @@ class ArmResults:
     @property
     def notes(self) -> list[str]:
         """What its stages had to warn of."""
-        generation = filter(None, [read_record(self.trials[0], "generate")])
-        curations = (each.record for each in self.curations.values())
-        records = (*generation, *curations, *self.training.values(), *self.results.values())
+        made: list[StageRecord] = [*(each.record for each in self.curations.values()), *self.training.values()]
+        generation = read_record(self.trials[0], "generate")
+        # An arm may since have been curated from another source.
+        published = {note for record in made for note in (record.origin or {}).get("notes", ())}
+        if generation and (not made or published.issuperset(map(without_folders, generation.notes))):
+            made.insert(0, generation)
+        records = (*made, *self.results.values())
         return list(dict.fromkeys(note for record in records for note in record.notes))
 
     @property

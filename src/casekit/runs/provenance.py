@@ -6,7 +6,7 @@ A card cannot be written from the recipe in hand: the next command on the folder
 import glob
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -60,9 +60,13 @@ def dataset_origin(
 
 
 def model_origin(
-    record: TrainingRecord, settings: Settings, revision: str, data: TraceSource | CurationRecord
+    record: TrainingRecord,
+    settings: Settings,
+    revision: str,
+    data: TraceSource | CurationRecord,
+    benchmarks: Sequence[str] = (),
 ) -> Provenance:
-    """Describe a model. `data` is the curation that it was trained on, or else the source."""
+    """Describe a model. `data` is the curation that it was trained on, or else the source, less `benchmarks`."""
     name = record.settings["model"]
     student = {
         "name": redact_paths(name),
@@ -79,6 +83,8 @@ def model_origin(
     else:
         dataset, (recipe, source) = {}, _traces(data.settings, source_of(data))
         notes = _notes(record, source_of(data))
+        if benchmarks:
+            recipe["curate"] = {"strategy": "none", "decontaminate": redact_paths({"benchmarks": list(benchmarks)})}
     return {
         "casekit": version("casekit"),
         "recipe": {**recipe, "train": train, "seeds": [record.seed]},

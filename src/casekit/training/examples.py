@@ -174,6 +174,7 @@ class Screen:
     identity: Any
     removed: Callable[[], Mapping[int, str]]
     """Gives the reason for each row that they remove, by its index."""
+    benchmarks: Sequence[str] = ()
 
 
 def read_training_set(source: TraceSource, student: Student, screen: Screen | None = None) -> TrainingSet:

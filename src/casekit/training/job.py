@@ -27,7 +27,6 @@ VERSION = 2
 
 # What these keys do shows in the trained tokens, or in the student's weights.
 _SHOWN_ELSEWHERE = {"model", "format", "max_length", "overlong", "chat_template_path", "eos_token"}
-_NO_EFFECT = {"held_out", "assistant_only_loss", "completion_only_loss"}
 _WHERE_FROM = ("revision", "trust_remote_code", "cache_dir")
 
 
@@ -106,7 +105,7 @@ def _whole_model(folder: Path) -> TrainingRecord | None:
 
 def effective_settings(settings: TrainSettings) -> dict[str, Any]:
     """Return the keys that decide the optimisation, without those that only repeat a default."""
-    given = settings.model_dump(mode="json", exclude=_SHOWN_ELSEWHERE | _NO_EFFECT, exclude_defaults=True)
+    given = settings.model_dump(mode="json", exclude={*_SHOWN_ELSEWHERE, "held_out"}, exclude_defaults=True)
     keys = {key: value for key, value in given.items() if not settings.is_incidental(key)}
     keys["model_init_kwargs"] = {k: v for k, v in settings.model_arguments.items() if k not in _WHERE_FROM}
     if "gradient_accumulation_steps" not in keys:

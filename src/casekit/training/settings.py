@@ -54,6 +54,8 @@ _RESTRICTED: dict[str, tuple[tuple[Any, ...], str]] = {
 # can change them and go on.
 _INCIDENTAL = (
     "activation_",
+    "assistant_only_loss",
+    "completion_only_loss",
     "gradient_checkpointing",
     "dataloader_num_workers",
     "dataloader_pin_memory",

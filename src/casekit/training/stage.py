@@ -65,7 +65,8 @@ def _finish(job: TrainingJob, record: TrainingRecord, begun: StageRecord) -> Non
     loss = measure_held_out(job.settings, job.source, job.trial, record)
     record = record.model_copy(update=begun.begun() | {"held_out_loss": loss})
     data = curation.record if (curation := read_curation(job.trial)) else job.source
-    record.origin = model_origin(record, job.settings, job.student.checkpoint.version, data)
+    benchmarks = job.screen.benchmarks if job.screen else ()
+    record.origin = model_origin(record, job.settings, job.student.checkpoint.version, data, benchmarks)
     record.write(job.trial.model / TRAINING)
 
 

@@ -45,7 +45,9 @@ def test_a_small_table_worked_out_on_paper():
 
 
 def test_the_best_threshold_is_found_beside_the_one_in_use():
-    found = agreement([judged("a", [1, 1, 0, 0], [0.99, 0.95, 0.9, 0.8])], {"relevance": 0.5})["relevance"]
+    found = agreement([judged(name, [1, 1, 0, 0], [0.99, 0.95, 0.9, 0.8]) for name in "abc"], {"relevance": 0.5})[
+        "relevance"
+    ]
     best = found["best_threshold"]
     assert (found["macro_f1"], best["macro_f1"], best["caught"], best["false_alarms"]) == (1 / 3, 1, 1, 0)
     assert 0.9 < best["threshold"] <= 0.95

@@ -1,10 +1,12 @@
-"""Where the thinking reaches its final answer."""
+"""Where a response reaches its final answer."""
 
 import re
 from collections.abc import Sequence
 
 from casekit.benchmarks.grading import stated_answer
+from casekit.benchmarks.marks import boxes
 from casekit.curation.episodes.facts import normalise, read_facts
+from casekit.data.options import options_in
 
 # A shorter answer, such as 2 or B, turns up by chance.
 _DISTINCTIVE_LENGTH = 3
@@ -19,6 +21,32 @@ def final_answer(steps: Sequence[str], write_up: str) -> str | None:
     endings = [write_up, "".join(steps[-2:])]
     found = (stated_answer(ending, None, marked_only) for marked_only in (True, False) for ending in endings)
     return next((answer[-1] for answer in found if answer), None)
+
+
+def answer_steps(question: str, texts: Sequence[str], steps: range, every_box: bool = False) -> set[int]:
+    """Return those of `steps` that the grader needs: the last, the last with a box, and any that states the answer."""
+    boxed = [step for step in steps if boxes(texts[step])]
+    # Only what follows a box can overrule it.
+    later = range(boxed[-1], steps.stop) if boxed else steps
+    return {
+        *(boxed if every_box else boxed[-1:]),
+        *(_read_from(question, texts, later) if later[1:] else ()),
+        *steps[-1:],
+    }
+
+
+def _read_from(question: str, texts: Sequence[str], steps: range) -> range:
+    """Return the last step, or else pair of steps, in which the grader finds what it finds in all of them."""
+    choices = options_in(question, "A")
+
+    def read(some: range, marked_only: bool) -> tuple[str, ...]:
+        return stated_answer("".join(texts[some.start : some.stop]), choices, marked_only)
+
+    for marked_only in (True, False):
+        if answer := read(steps, marked_only):
+            runs = (steps[start : start + size] for size in (1, 2) for start in reversed(range(len(steps))))
+            return next((run for run in runs if read(run, marked_only) == answer), range(0))
+    return range(0)
 
 
 def stating_steps(question: str, steps: Sequence[str], answer: str | None) -> list[int]:

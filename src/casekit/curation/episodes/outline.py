@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Self
 
 from casekit.curation.answers import ASKS_FOR_PROOF
-from casekit.curation.episodes.answer import final_answer, stating_steps
+from casekit.curation.episodes.answer import answer_steps, final_answer, stating_steps
 from casekit.curation.episodes.cues import SECOND_THOUGHTS, Cues
 from casekit.curation.episodes.dependencies import find_origins, find_series, find_strays, find_suppliers
 from casekit.curation.episodes.facts import Facts, read_facts
@@ -95,9 +95,10 @@ class Outline:
 
     @cached_property
     def ending(self) -> set[int]:
-        """The steps that give the final answer: the last step, and the last to call it the answer."""
+        """The steps that give the final answer: the last, the last to call it the answer, and any that are graded."""
         claims = [step for step in sorted(self.states_answer) if self.cues[step].mentions_answer]
-        return {*claims[-1:], len(self.steps) - 1}
+        graded = () if self.write_up.strip() else answer_steps(self.question, self.steps, range(len(self.steps)))
+        return {*claims[-1:], *graded, len(self.steps) - 1}
 
     def episodes(self) -> list[range]:
         """Divide the steps wherever one opens with a check, a doubt, an alternative or another turn of thought."""

@@ -50,11 +50,12 @@ def _final_states(model: Any, tokens: Sequence[int]) -> Tensor:
 
 
 def scaled_logits(outputs: Tensor, config: Any) -> Tensor:
-    """Scale and cap the head's outputs, as Granite, Cohere and Gemma do."""
+    """Scale and cap the head's outputs, as Granite, Cohere, Falcon-H1 and Gemma do."""
     text = config.get_text_config()
     if divisor := getattr(text, "logits_scaling", None):
-        outputs = outputs / divisor
-    if factor := getattr(text, "logit_scale", None):
+        outputs = outputs * divisor if text.model_type == "hyperclovax" else outputs / divisor
+    factors = (getattr(text, key, None) for key in ("logit_scale", "output_multiplier", "lm_head_multiplier"))
+    if factor := next(filter(None, factors), None):
         outputs = outputs * factor
     cap = getattr(text, "final_logit_softcapping", None)
     return torch.tanh(outputs / cap) * cap if cap else outputs

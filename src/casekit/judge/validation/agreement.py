@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from casekit.judge.labels import LabelledTrace
-from casekit.judge.validation.metrics import Flags, Scores, auc, best_threshold, macro_f1
+from casekit.judge.validation.metrics import Flags, Scores, auc, best_threshold, detection, held_out_verdicts, macro_f1
 from casekit.stats import Rows, bootstrap_metrics
 
 logger = logging.getLogger(__name__)
@@ -101,24 +101,19 @@ def _step_level(judged: Judged, aspect: str, threshold: float) -> dict[str, Any]
         **counts,
         "failing_steps": int((~labels).sum()),
         "pass_rate": float(np.mean(scores >= threshold)),
-        "best_threshold": _best_threshold(labels, scores),
+        "best_threshold": _best_threshold(groups, labels, scores),
         **bootstrap_metrics(lambda rows: judge.metrics(labels, rows), groups),
         "baselines": {name: beside_judge(each) for name, each in _baselines(labels, positions, lengths).items()},
     }
 
 
-def _best_threshold(labels: Flags, scores: Scores) -> dict[str, float] | None:
-    """Find the threshold with the highest macro-F1. It is chosen on these labels, so its metrics are optimistic."""
-    if labels.all() or not labels.any():
+def _best_threshold(groups: Sequence[str], labels: Flags, scores: Scores) -> dict[str, float | None] | None:
+    """Find the threshold with the highest macro-F1, and cross-validate that choice as `threshold=auto` does."""
+    if labels.all() or not labels.any() or len(set(groups)) < 2:
         return None
-    threshold = best_threshold(labels, scores)
-    passes = scores >= threshold
-    return {
-        "threshold": threshold,
-        "macro_f1": macro_f1(labels, passes),
-        "caught": float(np.mean(~passes[~labels])),
-        "false_alarms": float(np.mean(~passes[labels])),
-    }
+    passes = held_out_verdicts(groups, labels, scores, best_threshold)
+    found = {"threshold": best_threshold(labels, scores), "macro_f1": macro_f1(labels, passes)}
+    return found | detection(labels, ~passes, scores)
 
 
 def _baselines(labels: Flags, positions: np.ndarray, lengths: np.ndarray) -> dict[str, Predictor]:

@@ -1,13 +1,15 @@
 """How well scores agree with labels. A label is True where the step passes."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 Flags = NDArray[np.bool_]
 Scores = NDArray[np.floating]
+
+_FOLDS = 5
 
 
 def auc(labels: Flags, scores: Scores) -> float | None:
@@ -47,3 +49,14 @@ def folds_by_question(groups: Sequence[str], count: int) -> Iterator[Flags]:
     fold_of = {group: place % count for place, group in enumerate(ordered)}
     folds = np.array([fold_of[group] for group in groups])
     return (folds == fold for fold in range(min(count, len(ordered))))
+
+
+def held_out_verdicts(
+    groups: Sequence[str], labels: Flags, scores: Scores, choose: Callable[[Flags, Scores], float]
+) -> Flags:
+    """Judge each question's steps at a threshold that was chosen without its fold."""
+    verdicts = np.ones_like(labels)
+    for held in folds_by_question(groups, _FOLDS):
+        if len(set(labels[~held])) == 2:
+            verdicts[held] = scores[held] >= choose(labels[~held], scores[~held])
+    return verdicts
