@@ -5,11 +5,11 @@ import pytest
 from casekit import grade, read_traces
 from casekit.curation.answers import Answered, _by_grader, check_answers, check_by_rule
 from casekit.data.trace import Trace
-from casekit.engines.base import Generation
 from casekit.evaluation.settings import EvaluateSettings
 from casekit.evaluation.stage import evaluate
 from casekit.runs.folder import Trial
 from tests.support.scripted import write_rows
+from tests.support.scripted_engine import written
 
 
 def outcome(answer, gold, question="Find it."):
@@ -94,7 +94,7 @@ def test_a_conversation_is_graded_on_all_that_the_user_asked():
 
 
 def test_a_graders_draft_is_no_verdict():
-    assert _by_grader(Generation("At first sight, Verdict: wrong. Wait,", "length", 9)).outcome == "ungradable"
+    assert _by_grader(written("At first sight, Verdict: wrong. Wait,", "length")).outcome == "ungradable"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 import pytest
 
-from casekit.engines.base import Failure, Generation
-from casekit.judge.rubric import RUBRIC, Case, ratings_of, read_ratings, reasoning_score, rubric_prompt
+from casekit.engines.base import Failure
+from casekit.judge.rubric import RUBRIC, Case, read_ratings, reasoning_score, rubric_prompt
+from tests.support.scripted_engine import written
 
 FOUR = "Faithfulness: 4\nCoherence: 4\nUtility: 4\nFactuality: 3"
 
@@ -22,7 +23,7 @@ def test_the_reasoning_score_by_hand():
     ],
 )
 def test_ratings_are_read(reply):
-    assert ratings_of(Generation(reply, "end", 1)) == [4, 4, 4, 3]
+    assert read_ratings(written(reply, "end")) == [4, 4, 4, 3]
 
 
 @pytest.mark.parametrize("last", ["", "0", "6", "35", "3.5", "3/10", "1-5", "N"])
@@ -31,9 +32,9 @@ def test_anything_but_a_level_is_a_failure(last):
 
 
 def test_ratings_in_unfinished_thinking_do_not_count():
-    assert isinstance(ratings_of(Generation("<think>" + FOUR, "end", 1)), Failure)
+    assert isinstance(read_ratings(written("<think>" + FOUR, "end")), Failure)
     # Where the prompt opens the thinking, only the token limit shows that it is one.
-    assert isinstance(ratings_of(Generation(FOUR + "\nWait, I must lower", "length", 1)), Failure)
+    assert isinstance(read_ratings(written(FOUR + "\nWait, I must lower", "length")), Failure)
 
 
 def test_the_judge_sees_the_problem_the_trace_the_gold_and_every_level():

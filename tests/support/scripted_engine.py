@@ -4,6 +4,7 @@ import json
 
 from casekit.data.tokens import ChatTokenizer
 from casekit.engines.base import Engine, Generation
+from casekit.engines.reply_reader import ReplyReader
 from tests.support.tiny import CHATML, tiny_tokenizer
 
 
@@ -50,3 +51,8 @@ def _generation(text, prompt, sampling):
 def write_jsonl(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return str(path)
+
+
+def written(text, finish="end", chat_template=CHATML):
+    """The write-up of a reply, as judges and graders get it."""
+    return ReplyReader(ScriptedEngine(None, chat_template), None).write_up(Generation(text, finish, 1))

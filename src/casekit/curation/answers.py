@@ -15,7 +15,6 @@ from casekit.data.endings import Ending, ending
 from casekit.data.options import OptionColumns, options_in
 from casekit.data.trace import Trace
 from casekit.engines.base import Failure
-from casekit.engines.cached import Reply
 from casekit.errors import CasekitError
 from casekit.judge.scorers.reasoning import read_verdict
 
@@ -102,7 +101,7 @@ def check_answers(cases: Iterable[tuple[Tag, Answered]], grader: AuxiliaryModel 
         return (tag, check), None
 
     for (tag, check), reply in grader.replies(request(*each) for each in checked):
-        yield tag, check or _by_grader(reply)
+        yield tag, check or (_by_grader(grader.write_up(reply)) if reply else Check("unasked"))
 
 
 def check_by_rule(case: Answered) -> Check:
@@ -145,9 +144,7 @@ def _is_qualified(gold: str) -> bool:
     )
 
 
-def _by_grader(reply: Reply | None) -> Check:
-    if reply is None:
-        return Check("unasked")
+def _by_grader(reply: str | Failure) -> Check:
     if isinstance(verdict := read_verdict(reply), Failure):
         return Check("ungradable", "ungradable: the grader gave no verdict", verdict.reason)
     return Check("right") if verdict else Check("wrong", "the grader finds its answer wrong")

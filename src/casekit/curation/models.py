@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import PositiveInt
 
-from casekit.engines.base import Prompt, Sampling
+from casekit.engines.base import Sampling
 from casekit.engines.cached import CachedGenerator, Reply, Request, may_yet_come
 from casekit.engines.registry import open_engine
+from casekit.engines.reply_reader import ReplyReader
 from casekit.engines.settings import EngineSettings
 from casekit.judge.pool import Pool
 from casekit.judge.settings import JudgeSettings
@@ -31,15 +32,15 @@ class ModelSettings(EngineSettings):
     """The maximum tokens in a reply."""
 
 
-class AuxiliaryModel:
+class AuxiliaryModel(ReplyReader):
     """Gives cached greedy replies to a stream of prompts. Making one loads no weights."""
 
     def __init__(
         self, role: str, settings: ModelSettings | JudgeSettings, pool: Pool, thinking: bool | None, dry_run: bool
     ) -> None:
         """In a dry run it generates nothing, and only counts the prompts that have no cached reply."""
-        self.role, self.settings, self.pool, self.thinking, self.dry_run = role, settings, pool, thinking, dry_run
-        self.engine = open_engine(settings.model, settings)
+        super().__init__(open_engine(settings.model, settings), thinking)
+        self.role, self.settings, self.pool, self.dry_run = role, settings, pool, dry_run
         self.met_failures = False
         """Whether a reply failed that may come on another try."""
         self.unasked: Counter[str] = Counter()
@@ -99,14 +100,7 @@ class AuxiliaryModel:
                 self.unasked.update(tokens=self.engine.count_tokens(prompt), tokenised_characters=len(prompt))
 
     def _generate(self, prompts: Mapping[str, str]) -> None:
-        requests = [
-            [
-                Request(
-                    key, Prompt([{"role": "user", "content": text}], self.settings.max_tokens, thinking=self.thinking)
-                )
-            ]
-            for key, text in prompts.items()
-        ]
+        requests = [[Request(key, self.asking(text, self.settings.max_tokens))] for key, text in prompts.items()]
         # An earlier arm may have left the judge's weights where this model's must go.
         self.pool.judge.close()
         replies = self._generator.replies(requests, Sampling(), f"Asking the {self.role}")

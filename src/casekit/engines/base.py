@@ -11,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from casekit.data.endings import ending_of, split_reply
 from casekit.data.templates import end_of_turn
 from casekit.data.tokens import ChatTokenizer, Message
 from casekit.data.trace import FinishReason, rough_tokens
@@ -112,16 +111,6 @@ class Generation:
     @property
     def finish_reason(self) -> FinishReason:
         return "length" if self.finish == "length" else "stop"
-
-
-def write_up(reply: Generation | Failure) -> str | Failure:
-    """Return what follows the thinking, if the reply is whole. A cut-off thinking may have no tag at all."""
-    if isinstance(reply, Failure):
-        return reply
-    response = split_reply(reply.text, reply.finish_reason)
-    return (
-        response.attempt if ending_of(response.thinking, response.attempt, reply.finish_reason) == "whole" else CUT_OFF
-    )
 
 
 def prompt_too_long(tokens: int, context: int) -> Failure:

@@ -1,21 +1,17 @@
 """Asking a model for responses to questions, for evaluation and for generating data alike."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_serializer
 
-from casekit.data.delimiters import prompt_opened_thinking, split_response
-from casekit.data.endings import ending_of, is_opened, split_reply
-from casekit.data.formats import TextFormat, known_formats, opened_format
 from casekit.data.settings import Delimiters
-from casekit.data.templates import own_format
 from casekit.data.trace import Message
-from casekit.engines.base import Engine, Generation, Prompt
+from casekit.engines.base import Engine, Prompt
 from casekit.engines.cached import Reply, Request
 from casekit.engines.checkpoint import Checkpoint
+from casekit.engines.reply_reader import ReplyReader
 from casekit.engines.settings import EngineSettings
 from casekit.errors import CasekitError
 from casekit.runs.keys import fingerprint
@@ -54,21 +50,12 @@ class DecodingSettings(EngineSettings):
         return {key: value for key, value in dump(self).items() if key not in unset}
 
 
-@dataclass(frozen=True)
-class Answer:
-    """A reply, divided into its parts."""
-
-    thinking: str
-    attempt: str
-    is_finished: bool
-    """False if it reached the token limit, or has no write-up after its thinking."""
-
-
-class Responder:
+class Responder(ReplyReader):
     """A model with its way of decoding. Making one loads no weights."""
 
     def __init__(self, engine: Engine, settings: DecodingSettings) -> None:
-        self.engine, self._settings = engine, settings
+        super().__init__(engine, settings.thinking, settings.delimiters)
+        self._settings = settings
 
     @cached_property
     def sampling(self) -> dict[str, float]:
@@ -84,18 +71,6 @@ class Responder:
         unset = checkpoint.advised_sampling.keys() - settings.model_fields_set
         return own | {key: checkpoint.advised_sampling[key] for key in unset if thinks}
 
-    @cached_property
-    def formats(self) -> Sequence[TextFormat]:
-        """The formats that a response may be in, the model's own first."""
-        own = own_format(self.engine.chat.tokenizer) if self.engine.takes_tokens else None
-        return [*filter(None, [own]), *known_formats(self._settings.delimiters)]
-
-    @cached_property
-    def opens_thinking(self) -> bool:
-        """Whether the chat template opens the thinking, so that a response with no tags never finished it."""
-        tokens = self.engine.prompt_tokens(self.prompt([{"role": "user", "content": "Why?"}]))
-        return opened_format(self.engine.chat.tokenizer.decode(tokens[-16:]), self.formats) is not None
-
     def prompt(self, messages: Sequence[Message], seed: int = 0) -> Prompt:
         return Prompt(messages, self._settings.max_tokens, seed, thinking=self._settings.thinking)
 
@@ -106,19 +81,6 @@ class Responder:
         # Servers take 31 bits. A question's samples count on from one start, so no two share a seed.
         seeds = ((start + number) % 2**31 for number in range(self._settings.samples))
         return [Request(fingerprint([messages, each]), self.prompt(messages, each), columns) for each in seeds]
-
-    def answers(self, replies: Sequence[Generation]) -> list[Answer]:
-        """Divide the replies. Only they can tell whether a server's template opened their thinking."""
-        unopened = (split_response(reply.text, formats=self.formats) for reply in replies)
-        is_known, found = self.engine.takes_tokens, []
-        opened = self.opens_thinking if is_known else prompt_opened_thinking(unopened)
-        for reply in replies:
-            finish = reply.finish_reason
-            parts = split_reply(reply.text, finish, is_opened(opened, not is_known, finish), self.formats)
-            found.append(
-                Answer(parts.thinking, parts.attempt, ending_of(parts.thinking, parts.attempt, finish) == "whole")
-            )
-        return found
 
 
 def refuse_missing(missing: Sequence[Reply]) -> None:

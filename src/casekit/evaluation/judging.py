@@ -8,15 +8,16 @@ from pathlib import Path
 
 from casekit.data.steps import steps_of
 from casekit.data.trace import Part, Trace
-from casekit.engines.base import Failure, Prompt, Sampling
+from casekit.engines.base import Failure, Sampling
 from casekit.engines.cached import CachedGenerator, Request, may_yet_come
 from casekit.engines.registry import open_engine
+from casekit.engines.reply_reader import ReplyReader
 from casekit.errors import CasekitError
 from casekit.evaluation.frs import traces_to_judge
 from casekit.evaluation.samples import Sample, by_benchmark
 from casekit.evaluation.settings import FrsSettings
 from casekit.judge.judge import Judge
-from casekit.judge.rubric import Case, note_unrated, ratings_of, rubric_prompt
+from casekit.judge.rubric import Case, note_unrated, read_ratings, rubric_prompt
 from casekit.judge.scorers.registry import require_writing
 from casekit.judge.sharing import score_many
 from casekit.judge.statistics import Statistics, passing_steps, step_count
@@ -54,6 +55,7 @@ class RubricJudge:
         require_writing(settings.judge, "FRS", "evaluate.frs.judge.model")
         self.settings, self.engine_settings = settings, settings.judge
         self.engine = open_engine(settings.judge.model, settings.judge)
+        self.reader = ReplyReader(self.engine, thinking=False)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -68,7 +70,7 @@ class RubricJudge:
         with closing(self.engine):
             replies = generator.replies([[self._request(sample)] for sample in needed], Sampling(), "Rating")
         for sample, reply in zip(needed, replies, strict=True):
-            if isinstance(ratings := ratings_of(reply), Failure):
+            if isinstance(ratings := read_ratings(self.reader.write_up(reply)), Failure):
                 sample.rubric_failure = ratings.reason
             else:
                 sample.ratings = ratings
@@ -77,5 +79,4 @@ class RubricJudge:
 
     def _request(self, sample: Sample) -> Request:
         case = Case.of(sample.question, sample.thinking, sample.attempt, sample.gold)
-        prompt = Prompt([{"role": "user", "content": rubric_prompt(case)}], self.settings.max_tokens, thinking=False)
-        return Request(fingerprint(vars(case)), prompt)
+        return Request(fingerprint(vars(case)), self.reader.asking(rubric_prompt(case), self.settings.max_tokens))

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from casekit.engines.base import Failure, write_up
-from casekit.engines.cached import Reply
+from casekit.engines.base import Failure
 from casekit.notes import note
 
 RUBRIC = {
@@ -70,8 +69,10 @@ def reasoning_score(ratings: Sequence[int]) -> float:
     return 100 * (sum(ratings) - len(RUBRIC)) / (4 * len(RUBRIC))
 
 
-def read_ratings(text: str) -> list[int] | Failure:
+def read_ratings(text: str | Failure) -> list[int] | Failure:
     """Return each dimension's last rating, in the order of the rubric."""
+    if isinstance(text, Failure):
+        return text
     found = {name.lower(): (rating, scale) for name, rating, scale in _RATING.findall(text)}
     for name in RUBRIC:
         rating, scale = found.get(name, ("0", ""))
@@ -94,11 +95,6 @@ def rubric_prompt(case: Case) -> str:
         "right answer can come of bad reasoning. Give a sentence of assessment for each dimension, then end with these "
         f"four lines, where each N is a whole number from 1 to 5:\n{form}"
     )
-
-
-def ratings_of(reply: Reply | None) -> list[int] | Failure:
-    text = write_up(reply or Failure("the judge was not asked"))
-    return text if isinstance(text, Failure) else read_ratings(text)
 
 
 def note_unrated(reasons: Counter[str], asked: int) -> None:

@@ -9,6 +9,8 @@ from casekit.engines.tree import Labels
 from casekit.judge.prompts import before_verdict
 from casekit.judge.scorers.best_of_n import BestOfN, read_lines
 from casekit.judge.scorers.reasoning import read_verdict
+from tests.support.scripted_engine import written
+from tests.support.tiny import CHATML
 
 STEPS = ["ALPHA comes first.", "BETA follows.", "GAMMA ends."]
 
@@ -55,12 +57,12 @@ def answering(judge, write):
     ],
 )
 def test_a_reply_without_a_verdict_is_a_failure_and_never_a_no(text, verdict):
-    found = read_verdict(reply(text))
+    found = read_verdict(written(text))
     assert isinstance(found, Failure) if verdict is None else found is verdict
 
 
 def test_a_reply_that_was_cut_off_has_no_verdict():
-    assert "max_tokens" in read_verdict(reply("Verdict: Yes, unless", "length")).reason
+    assert "max_tokens" in read_verdict(written("Verdict: Yes, unless", "length")).reason
 
 
 def test_the_reasoning_judge_sees_no_later_step_and_counts_failures(tiny_model):
@@ -93,7 +95,7 @@ def test_best_of_eight_sees_the_whole_trace_and_votes_on_each_step(tiny_model):
 
 
 def test_lines_are_matched_to_steps_by_their_numbers():
-    lines = read_lines(reply("- **Step 3**: no\n1. Yes, it is\nStep 2: Note that\nStep 9: Yes"), 3)
+    lines = read_lines(written("- **Step 3**: no\n1. Yes, it is\nStep 2: Note that\nStep 9: Yes"), 3)
     assert (lines[0], type(lines[1]), lines[2]) == (True, Failure, False)
 
 
@@ -126,4 +128,12 @@ def test_a_trace_too_long_for_the_whole_trace_judge_is_not_cut(tiny_model):
 
 
 def test_the_drafts_in_a_reply_that_was_cut_off_are_no_votes():
-    assert all(isinstance(vote, Failure) for vote in read_lines(reply("Step 1: Yes\nStep 2: Yes\nWait,", "length"), 2))
+    assert all(
+        isinstance(vote, Failure) for vote in read_lines(written("Step 1: Yes\nStep 2: Yes\nWait,", "length"), 2)
+    )
+
+
+def test_no_verdict_is_read_from_a_thinking_that_the_template_opened():
+    opens = CHATML + "{% if add_generation_prompt %}<think>\n{% endif %}"
+    assert isinstance(read_verdict(written("Verdict: Yes. But wait", chat_template=opens)), Failure)
+    assert read_verdict(written("Verdict: Yes?</think>Verdict: No", chat_template=opens)) is False

@@ -10,7 +10,7 @@ from casekit.curation.answers import short_gold
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Decision, Drop, Keep
 from casekit.curation.filters.base import Filter, FilterContext, Removal, Removals
-from casekit.curation.models import BATCH
+from casekit.curation.models import BATCH, AuxiliaryModel
 from casekit.curation.strategies.rows import LazySettings, note_if_few
 from casekit.curation.strategies.select import NOT_NEEDED
 from casekit.curation.strategy import Strategy
@@ -18,7 +18,7 @@ from casekit.data.trace import Trace
 from casekit.engines.base import Failure
 from casekit.engines.cached import Reply
 from casekit.judge.pool import Pool
-from casekit.judge.rubric import Case, note_unrated, ratings_of, reasoning_score, rubric_prompt
+from casekit.judge.rubric import Case, note_unrated, read_ratings, reasoning_score, rubric_prompt
 from casekit.judge.scorers.registry import require_writing
 from casekit.notes import note
 from casekit.runs.keys import random_rank
@@ -41,8 +41,9 @@ class ReasoningScore(Strategy[LazySettings]):
     def decide(self, traces: Candidates) -> Iterator[Decision]:
         """Keep the rows with the highest rating. `_Rated` has left only rows that have one."""
         ranks: dict[int, tuple[float, int]] = {}
+        rater = traces.models["rater"]
         for index, trace in traces.unsplit("ranking"):
-            score = _score(traces.models["rater"].stored(_prompt(trace)))
+            score = _score(rater, rater.stored(_prompt(trace)))
             assert isinstance(score, float)
             ranks[index] = -score, _tie_rank(trace, self.settings.seed)
         scores = {index: -rank[0] for index, rank in ranks.items()}
@@ -81,7 +82,7 @@ class _Rated(Filter):
         with closing(self.rater.replies(requests, min(BATCH, max(32, self.enough or BATCH)))) as replies:
             for index, reply in replies:
                 read += 1
-                if isinstance(score := None if reply is None else _score(reply), Failure):
+                if isinstance(score := None if reply is None else _score(self.rater, reply), Failure):
                     failures[score.reason] += 1
                     yield index, Removal("the judge gave it no rating", score.reason)
                 elif score is not None:
@@ -103,6 +104,6 @@ def _prompt(trace: Trace) -> str:
     return rubric_prompt(Case.of(trace.question, trace.thinking, trace.attempt, gold))
 
 
-def _score(reply: Reply | None) -> float | Failure:
-    ratings = ratings_of(reply)
+def _score(rater: AuxiliaryModel, reply: Reply | None) -> float | Failure:
+    ratings = read_ratings(rater.write_up(reply or Failure("the judge was not asked")))
     return ratings if isinstance(ratings, Failure) else reasoning_score(ratings)

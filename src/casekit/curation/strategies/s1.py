@@ -21,7 +21,6 @@ from casekit.data.endings import as_flag
 from casekit.data.trace import Trace
 from casekit.defects.checks import cut_off
 from casekit.engines.base import Failure
-from casekit.engines.responses import DecodingSettings, Responder
 from casekit.errors import CasekitError
 from casekit.judge.pool import Pool
 from casekit.notes import note
@@ -158,15 +157,14 @@ class _Unsolved(Filter):
         # All is solved before any is graded, so that the two models never share the memory.
         deque(self.solver.replies((None, self._prompt(trace)) for _, trace in pool.traces("Solving")), maxlen=0)
         model, counts = self.solver.settings.model, Counter[str]()
-        responder = Responder(self.solver.engine, DecodingSettings())
 
         def attempts() -> Iterator[tuple[int, Answered]]:
             for index, trace in pool.traces("Grading"):
                 reply = self.solver.stored(prompt) if (prompt := self._prompt(trace)) else None
                 if not prompt or isinstance(reply, Failure):
                     counts["ungradable"] += 1
-                elif reply and (answer := responder.answers([reply])[0]).is_finished:
-                    yield index, Answered(trace.question, answer.attempt, trace.gold, columns=trace.columns)
+                elif reply and isinstance(attempt := self.solver.write_up(reply), str):
+                    yield index, Answered(trace.question, attempt, trace.gold, columns=trace.columns)
                 elif reply:
                     counts["cut_off"] += 1
 

@@ -9,7 +9,8 @@ from scipy.special import expit
 
 from casekit.data.scored import Verdict
 from casekit.data.tokens import Message
-from casekit.engines.base import Backend, Engine, Failure, Generation, Prompt, Sampling
+from casekit.engines.base import Backend, Engine, Failure, Prompt, Sampling
+from casekit.engines.reply_reader import ReplyReader
 from casekit.judge.aspects import Aspect
 from casekit.judge.layout import TOO_LONG
 from casekit.judge.prompts import PromptName
@@ -87,10 +88,11 @@ TEMPLATE_TOKENS = 128
 
 class GenerativeScorer(ModelScorer[Prepared]):
     default_samples: int
+    thinking: bool | None = None
 
     def __init__(self, engine: Engine, aspects: Sequence[Aspect], settings: JudgeSettings) -> None:
         super().__init__(engine, aspects)
-        self.settings = settings
+        self.settings, self._reader = settings, ReplyReader(engine, self.thinking)
         self.samples = settings.samples or self.default_samples
 
     @property
@@ -102,15 +104,16 @@ class GenerativeScorer(ModelScorer[Prepared]):
             "context": self.engine.context,
         }
 
-    def sampled(self, messages: Sequence[Message], max_tokens: int, **options: Any) -> list[Prompt]:
+    def sampled(self, messages: Sequence[Message], max_tokens: int) -> list[Prompt]:
         """Make a prompt for each sample, seeded by its text so that neither the batch nor a later step matters."""
         seeds = (int(fingerprint([messages, sample])[:7], 16) for sample in range(self.samples))
-        return [Prompt(messages, max_tokens, seed, **options) for seed in seeds]
+        return [Prompt(messages, max_tokens, seed, thinking=self.thinking) for seed in seeds]
 
-    def write(self, groups: Sequence[list[Prompt]]) -> list[list[Generation | Failure]]:
+    def write(self, groups: Sequence[list[Prompt]]) -> list[list[str | Failure]]:
+        """Return the write-up of the reply to each prompt."""
         prompts = [prompt for group in groups for prompt in group]
         done = dict(self.engine.generate(prompts, Sampling(self.settings.temperature))) if prompts else {}
-        replies = (done[index] for index in range(len(prompts)))
+        replies = (self._reader.write_up(done[index]) for index in range(len(prompts)))
         return [[next(replies) for _ in group] for group in groups]
 
 

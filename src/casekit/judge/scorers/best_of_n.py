@@ -12,7 +12,7 @@ from casekit.data.delimiters import without_answer_tags
 from casekit.data.scored import Verdict
 from casekit.data.tokens import Message
 from casekit.data.turn_steps import context_of
-from casekit.engines.base import Failure, Generation, write_up
+from casekit.engines.base import Failure
 from casekit.engines.tree import Branch, Labels, PromptTree, Span
 from casekit.judge import prompts
 from casekit.judge.aspects import Aspect
@@ -35,8 +35,8 @@ class TracePrompts:
     tokens: int
 
 
-def read_lines(reply: Generation | Failure, steps: int) -> Votes:
-    if isinstance(text := write_up(reply), Failure):
+def read_lines(text: str | Failure, steps: int) -> Votes:
+    if isinstance(text, Failure):
         return [text] * steps
     lines = _LINE.findall(without_answer_tags(text))
     found = {int(number): word.lower() == "yes" for number, word in reversed(lines)}
@@ -59,6 +59,7 @@ class BestOfN(GenerativeScorer[TracePrompts]):
     """The judge writes its list of verdicts freely, as it must on a chat server."""
 
     stepwise = False
+    thinking = False
     default_samples = 8
 
     @property
@@ -92,9 +93,7 @@ class BestOfN(GenerativeScorer[TracePrompts]):
 
     def vote(self, asked: Sequence[tuple[list[Message], int]]) -> list[list[Votes]]:
         """Return every sample's judgement of each (conversation, steps)."""
-        replies = self.write(
-            [self.sampled(message, self.reply_tokens(steps), thinking=False) for message, steps in asked]
-        )
+        replies = self.write([self.sampled(message, self.reply_tokens(steps)) for message, steps in asked])
         return [
             [read_lines(reply, steps) for reply in samples] for samples, (_, steps) in zip(replies, asked, strict=True)
         ]

@@ -11,7 +11,7 @@ from casekit.data.delimiters import without_answer_tags
 from casekit.data.scored import Verdict
 from casekit.data.tokens import Message
 from casekit.data.turn_steps import context_of
-from casekit.engines.base import Engine, Failure, Generation, write_up
+from casekit.engines.base import Engine, Failure
 from casekit.errors import CasekitError
 from casekit.judge import prompts
 from casekit.judge.aspects import Aspect
@@ -36,9 +36,9 @@ class Windows:
     """Of one prompt for each step."""
 
 
-def read_verdict(reply: Generation | Failure) -> bool | Failure:
+def read_verdict(text: str | Failure) -> bool | Failure:
     """Read a judge's Yes or No, or a grader's right or wrong."""
-    if isinstance(text := write_up(reply), Failure):
+    if isinstance(text, Failure):
         return text
     text = without_answer_tags(text).strip()
     found = _VERDICT.findall(_QUOTED.sub("", text))
