@@ -44,7 +44,7 @@ def test_auto_makes_a_lenient_judge_prune(caplog):
     found = result.summary["calibration"]["relevance"]
     assert (found["source"], found["threshold"]) == ("injected faults", pytest.approx(0.945))
     assert found["caught"] > 0.6
-    assert found["false_alarms"] == pytest.approx(1 / 121)
+    assert found["false_alarms"] == pytest.approx(1 / 97)
     assert "from injected faults: it catches" in caplog.text
     assert "chance" not in caplog.text
 
@@ -115,14 +115,16 @@ def test_the_metrics_are_of_questions_that_the_threshold_has_not_seen():
     assert found["caught"] == pytest.approx(4 / 5)
 
 
-def test_agreement_sets_auto_without_the_labels_under_test(tmp_path, capsys, tiny_model, caplog):
+def test_agreement_sets_auto_without_the_labels_under_test(tmp_path, capsys, caplog):
     caplog.set_level(logging.INFO, "casekit")
     rows = [{**row, "relevance": [1, 0, 1, 1, 1]} for row in ROWS[1:13]]
     words = [f"data.path={write_rows(tmp_path / 'labels.jsonl', rows)}", f"output_dir={tmp_path / 'out'}"]
+    (tmp_path / "judge.py").write_text("def score(q, steps): return {'relevance': [1.0] + [0.4] * (len(steps) - 1)}")
     result = commands(capsys)(
-        "agreement", *words, f"judge.model={tiny_model()}", "judge.aspects=relevance", "curate.threshold=auto", "--json"
+        "agreement", *words, f"judge.model={tmp_path}/judge.py:score", "--allow-code", "curate.threshold=auto", "--json"
     )
-    # As in curation, no step fails an aspect on which the judge is at chance, as this random one is.
+    # As in curation, no step fails an aspect at chance. A liking for first steps, where no fault lies, is no skill.
+    assert any("chance" in each for each in result["notes"])
     assert "from injected faults" in caplog.text and result["aspects"]["relevance"]["threshold"] == 0
 
 

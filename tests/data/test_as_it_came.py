@@ -156,7 +156,7 @@ def test_a_column_nested_up_to_the_limit_is_carried(jsonl, form):
     assert json.dumps(row["deep"]).replace("\\", "").replace('"', "") == text.replace('"', "")
 
 
-@pytest.mark.parametrize(("name", "rows"), [("s1_32b_en", 120), ("s1_32b_zh", 60), ("s1_3b_en", 112), ("s1_7b_ja", 95)])
+@pytest.mark.parametrize(("name", "rows"), [("s1_32b_en", 120), ("s1_32b_zh", 60), ("s1_3b_en", 109), ("s1_7b_ja", 92)])
 def test_real_outputs_keep_their_reply_and_none_of_their_prompt(real_data, name, rows):
     path = real_data / f"piles/{name}.jsonl"
     raw = [json.loads(line)["output"] for line in path.read_text(encoding="utf-8").splitlines()]

@@ -112,7 +112,10 @@ def test_judging_takes_the_estimated_memory(model, name, tmp_path):
 
 @pytest.mark.parametrize(("name", "lora"), [(QWEN_4B, False), (QWEN_8B, True), (QWEN_32B, True)])
 def test_a_training_step_takes_the_estimated_memory(model, name, lora, tmp_path):
-    data = write_rows(tmp_path / "rows.jsonl", [{"question": "Why?", "attempt": " ".join(steps(CHARACTERS))}] * 2)
+    data = write_rows(
+        tmp_path / "rows.jsonl",
+        [{"question": "Why?", "attempt": " ".join(steps(CHARACTERS)), "finish_reason": "stop"}] * 2,
+    )
     train = {"model": model(name), "lora": lora, "max_steps": 3, "global_batch_size": 2, "learning_rate": 1e-4}
     recipe = load_recipe(None, {"data.path": data.path, "train": train, "output_dir": tmp_path})
     need = needs.training(recipe.arms["default"], data, curated=True).need

@@ -21,7 +21,12 @@ from tests.support.training import sums, write_rows
 
 STATED = re.compile(r"^# Hardware: (\d+ × \d+) GB of GPU memory, ([\d,]+) GB on the host and ([\d,]+) GB of disk", re.M)
 # With the tiny tokenizer, over 32,768 tokens. The write-up has about 4,000 of a real one's.
-LONG = {"question": "Why?", "thinking": "z" * 33_000, "attempt": "Then the sum is 5.\n\n" * 600, "answer": "5"}
+LONG = {
+    "question": "Why?",
+    "thinking": "z" * 33_000,
+    "attempt": "Then the sum is 5.\n\n" * 600 + "\\boxed{5}",
+    "answer": "5",
+}
 
 
 @pytest.fixture(scope="module")

@@ -88,7 +88,15 @@ def test_a_teacher_gets_a_benchmarks_options_and_gold(tmp_path):
 
 
 def test_nothing_of_an_earlier_response_is_carried_to_a_new_one(tmp_path):
-    old = {"reasoning": "Hm, so.", "answer": PASSAGE, "raw": PASSAGE, "is_correct": True, "model_id": "old"}
+    old = {
+        "reasoning": "Hm, so.",
+        "answer": PASSAGE,
+        "raw": PASSAGE,
+        "is_correct": True,
+        "model_id": "old",
+        "generation_model": "old",
+        "predicted_answer": "4",
+    }
     trace = asked(tmp_path, {"question": "Why?", "verification_info": "tests", **old})
     assert (trace.gold, trace.columns) == (None, {"verification_info": "tests"})
 
@@ -115,12 +123,13 @@ def test_rows_are_chosen_among_those_that_fit(strategy):
     )
 
 
-def test_shortening_does_not_make_a_runaway_response_look_finished():
+@pytest.mark.parametrize("strategy", ["none", "shorten"])
+def test_a_response_that_breaks_off_in_a_loop_is_cut_off(strategy):
     loop = "We try the next value of the variable again. " * 200
     rows = [
         {"question": "Why?", "response": f"<think>Hm.</think>{start}{loop}"[:-9]} for start in ("", "So \\boxed{4}. ")
     ]
-    assert list(casekit.curate(rows, strategy="shorten", max_unusable_fraction=1).dataset["id"]) == ["1"]
+    assert list(casekit.curate(rows, strategy=strategy, max_unusable_fraction=1).dataset["id"]) == ["1"]
 
 
 def test_arms_pair_up_whatever_the_white_space_of_a_question(tmp_path):
@@ -128,3 +137,31 @@ def test_arms_pair_up_whatever_the_white_space_of_a_question(tmp_path):
     assert evaluated(tmp_path, one=rows, other=[row | {"question": f"Why {n}?"} for n, row in enumerate(rows)])[
         "comparisons"
     ]
+
+
+def turns(*texts):
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda asked, reply: {"prompt": asked, "completion": [{"role": "assistant", "content": reply}]},
+        lambda asked, reply: {"prompt": asked, "completion": reply},
+        lambda asked, reply: {"messages": asked, "response": reply},
+    ],
+)
+def test_a_cut_off_last_reply_is_found_in_any_layout(layout):
+    rows = [layout(turns("Hi", "Hello.", "Why?"), reply) for reply in [*["Hm.</think>So."] * 3, "Hm, and then"]]
+    assert ["cut_off" in each for each in casekit.inspect(rows).rows["defects"]] == [False, False, False, True]
+
+
+def test_conversations_do_not_take_on_the_guess_about_single_responses():
+    rows = [{"messages": turns(f"Why {n}?", "Hm.</think>So.")} for n in range(8)]
+    assert casekit.inspect([*rows, {"messages": turns("Hi", "Hello.", "Why?", "So.")}]).summary["flagged_rows"] == 0
+
+
+def test_a_servers_options_are_none_of_the_questions(tmp_path):
+    rows = [{"question": "Why?", "response": "It is 2.", "gold": "2", "options": {"temperature": 1, "seed": 2}}]
+    assert list(casekit.inspect(rows).rows["answer"]) == ["right"]
+    assert evaluated(tmp_path, one=rows)["arms"]["one"]["benchmarks"]["quiz"]["accuracy"]["value"] == 1

@@ -253,6 +253,8 @@ def test_an_edit_shows_in_a_data_folder_that_holds_a_config(fresh):
     words = ["arm=plain", "data.path=pile", "data.split=train"]
     fresh.write("pile/train.jsonl", traces())
     fresh("curate", *words)
+    (fresh.folder / "pile/download.py").touch()
+    assert not stale(fresh("report", *words))
     fresh.write("pile/train.jsonl", traces(6))
     assert stale(fresh("report", *words))
 
@@ -264,3 +266,16 @@ def test_a_cards_recipe_names_the_student_that_counted_and_the_benchmarks_that_s
     short = json.loads((fresh.out / "arms/short/curation.json").read_text())["origin"]["recipe"]
     assert raw["curate"]["decontaminate"] == {"benchmarks": ["questions.jsonl"]}
     assert short["curate"]["student"] == raw["train"]["model"]
+
+
+def test_an_arms_own_model_is_checked_for_leaks_also_by_its_folders_name(fresh):
+    fresh.write("seen.jsonl", [{"question": row["question"], "answer": "1"} for row in traces()])
+    fresh("train", "arm=plain")
+    fresh(
+        "evaluate",
+        "arm=plain",
+        "train=null",
+        "evaluate.model=out/arms/plain/seed-0/model",
+        "evaluate.benchmarks=seen.jsonl",
+    )
+    assert json.loads(next(fresh.out.glob("arms/plain/seed-0/**/results.json")).read_text())["trained_on"]

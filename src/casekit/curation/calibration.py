@@ -152,12 +152,12 @@ def _labelled_steps(labelled: Sequence[LabelledTrace], aspect: str, score_many: 
 def _injected_steps(
     traces: Sequence[Solution], aspect: Aspect, seed: int, score_many: ScoreMany
 ) -> Iterable[Observation]:
-    """Yield the traces' own steps as passing, and the last step of each faulty copy as failing."""
+    """Yield the traces' own steps as passing, but for the first, where no fault is planted, and the faults."""
     if not (copies := list(islice(_faulty_copies(traces, aspect, seed), SAMPLE))):
         return
     scored = score_many([*traces, *copies])
     for (question, _), scores in zip(traces, scored, strict=False):
-        yield from (Observation(question, True, score) for score in scores[aspect.name])
+        yield from (Observation(question, True, score) for score in scores[aspect.name][1:])
     for (question, _), scores in zip(copies, scored[len(traces) :], strict=True):
         yield Observation(question, False, scores[aspect.name][-1])
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from casekit.data.cells import parse_list
 from casekit.data.columns import ColumnMapping
-from casekit.data.fields import Columns, as_label, value_at
-from casekit.data.options import LETTERS, OptionColumns, gold_letter, with_options
+from casekit.data.fields import Columns, as_label
+from casekit.data.options import OptionColumns, with_options
 from casekit.data.trace import Trace
 from casekit.data.trace_columns import is_curated
 from casekit.errors import CasekitError
@@ -40,7 +40,7 @@ class Asking:
         """Return the question with its story and its options."""
         question = self.with_story(question, row)
         with suppress(CasekitError):
-            if (options := self.options.read(row, gold or "")) and self._are_options(row, options, gold or ""):
+            if options := self.options.read(row, gold or ""):
                 return with_options(question, options)
         return question
 
@@ -50,15 +50,6 @@ class Asking:
         is_plain = trace.question == cell or ("input" in columns and trace.question.startswith(str(cell)))
         question = self.whole(trace.question, row, trace.gold) if is_plain and self.columns else trace.question
         return trace if question == trace.question else replace(trace, question=question)
-
-    def _are_options(self, row: Mapping[str, Any], options: Sequence[str], gold: str) -> bool:
-        """Tell them from a server's options or replies, and from two responses under A and B."""
-        if not self.options.listed:
-            return len(options) > 2 or bool(gold_letter(gold, options))
-        listed = parse_list(value_at(row, self.options.listed))
-        if isinstance(listed, Mapping):
-            return "label" in listed or {str(key).upper() for key in listed} <= set(LETTERS)
-        return isinstance(listed, list) and all("label" in each for each in listed if isinstance(each, Mapping))
 
 
 def _unsaid(row: Mapping[str, Any], column: str | None, question: str) -> str:

@@ -1,11 +1,12 @@
 """Finding the conversation among a row's columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from casekit.data.cells import parse_list
 from casekit.data.conversation import is_conversation, roles_of, untemplated
-from casekit.data.delimiters import bare_thinking, split_verbatim
+from casekit.data.delimiters import Response, bare_thinking, split_verbatim
 from casekit.data.endings import shown_finish, split_reply
 from casekit.data.fields import (
     TURNS_AS_TEXT,
@@ -41,6 +42,20 @@ def conversation_of(row: Row, columns: Columns) -> list[Item] | None:
     return items if has_tools or not is_one_exchange(items) else None
 
 
+def last_replies(rows: Iterable[dict[str, Any]], reader: TraceReader) -> Iterator[Response]:
+    """Split the reply that ends each conversation, as if no prompt had opened its thinking."""
+    for row in (sample for each in rows for sample in reader.samples(each)):
+        with suppress(CasekitError):
+            turns = read_turns(conversation_of(row, reader.columns) or (), reader.formats)
+            if turns and _is_bare_reply(turns[-1]):
+                yield split_verbatim(turns[-1].message["content"] or "", formats=reader.formats)
+
+
+def _is_bare_reply(turn: Turn) -> bool:
+    """Whether only the tags in its text can tell its thinking from its write-up."""
+    return turn.role == "assistant" and not (turn.calls or any(map(turn.message.get, THINKING_KEYS)))
+
+
 def build_conversation(
     name: str,
     row: Row,
@@ -70,7 +85,7 @@ def build_conversation(
     if isinstance(thinking, str) and thinking.strip() and turns[-1].role == "assistant" and not turns[-1].thinking:
         turns[-1:] = read_turns([turns[-1].message | {"reasoning_content": bare_thinking(thinking, formats)}], formats)
     last, finish = turns[-1], finish_of(row, columns)
-    if last.role == "assistant" and not (last.calls or any(map(last.message.get, THINKING_KEYS))):
+    if _is_bare_reply(last):
         reply = split_reply(last.message["content"] or "", finish, opened, formats)
         finish = shown_finish(reply, finish)
         if reply.thinking != last.thinking:
@@ -98,7 +113,7 @@ def build_conversation(
 
 def _holds(turns: Sequence[Turn], response: str) -> bool:
     written = split_verbatim(response).attempt.strip()
-    return any(written in turn.write_up for turn in turns if turn.role == "assistant")
+    return any(written in turn.write_up or written in turn.thinking for turn in turns if turn.role == "assistant")
 
 
 def _items(row: Row, columns: Columns, field: Field) -> list[Item]:

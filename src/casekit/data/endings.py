@@ -1,4 +1,4 @@
-"""How a response ended: the one rule for what is cut off, in curation and evaluation alike."""
+"""How a response ended, by its finish reason and its tags."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any, Literal
 from casekit.data.cells import bare_name
 from casekit.data.delimiters import Response, split_verbatim
 from casekit.data.formats import THINKING_FORMATS, TextFormat
-from casekit.data.trace import FinishReason, Trace
+from casekit.data.trace import FinishReason
 
 Ending = Literal["whole", "no_write_up", "cut_off"]
 """`no_write_up`: the model stopped by itself after its thinking."""
@@ -73,10 +73,6 @@ def ending_of(thinking: str, attempt: str, finish: FinishReason | None, thinking
     if attempt.strip() or thinking_only or not thinking.strip():
         return "whole"
     return "no_write_up" if finish else "cut_off"
-
-
-def ending(trace: Trace) -> Ending:
-    return ending_of(trace.thinking, trace.attempt, trace.finish_reason, trace.thinking_only)
 
 
 def shown_finish(response: Response, finish: FinishReason | None) -> FinishReason | None:

@@ -102,10 +102,6 @@ def response_of(row: Row, columns: Columns) -> str:
     """Return the text that may hold delimiters; empty where the row has none, or is bad."""
     with suppress(CasekitError):
         return _texts(row, columns).get("response", "")
-    # Of a conversation, the last reply is the one that may have been cut off.
-    for value in (parse_list(row[columns[field]]) for field in reversed(_REPLY_FIELDS) if field in columns):
-        if is_conversation(value) and roles_of(value)[-1] == "assistant" and not value[-1].get("tool_calls"):
-            return text if isinstance(text := value[-1].get("content") or value[-1].get("value"), str) else ""
     return ""
 
 

@@ -18,6 +18,7 @@ LETTERS = ascii_uppercase[:10]
 _LM_EVAL_PROMPT = "arguments.gen_args_0.arg_0"
 _MARK = "[.):．、）：]"
 _LETTER = re.compile(r"\(?[a-jA-J]\)?")
+_OPTION_KEY = re.compile(r"(?i:option|choice|answer)[ _]?\w")
 _OPTION_LINE = re.compile(r"^ *\(?([A-J])[.):] *(\S.*)", re.MULTILINE)
 
 
@@ -55,12 +56,23 @@ class OptionColumns:
 
     def _in_columns(self, row: Mapping[str, Any], gold: str) -> tuple[str, ...] | None:
         if self.listed:
-            return _texts(value) if (value := parse_list(value_at(row, self.listed))) else None
+            return (
+                _texts(value) if (value := parse_list(value_at(row, self.listed))) and not _is_servers(value) else None
+            )
         cells = [value_at(row, name) for name in self.separate]
         # Beside an answer that is no letter, `a` and `b` may be the terms of a sum, and `option1` may be answered as 1.
         if not cells or (re.search(r"(?:^|\.)a$|1$", self.separate[0]) and not _LETTER.fullmatch(gold)):
             return None
-        return _texts(cells) if any(map(as_label, cells)) else None
+        texts = _texts(cells) if any(map(as_label, cells)) else None
+        # Two may be responses under A and B.
+        return texts if texts and (len(texts) > 2 or _LETTER.fullmatch(gold) or gold in texts) else None
+
+
+def _is_servers(value: Any) -> bool:
+    """Whether a cell holds a request's settings or a server's replies, and no options."""
+    if isinstance(value, Mapping):
+        return "text" not in value and any(len(str(key)) > 2 and not _OPTION_KEY.fullmatch(str(key)) for key in value)
+    return isinstance(value, list) and any(isinstance(each, Mapping) and "label" not in each for each in value)
 
 
 def options_in(question: str, gold: str) -> tuple[str, ...] | None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import xxhash
 
 from casekit.data.columns import SAMPLE_ROWS, ColumnMapping
-from casekit.data.conversation_rows import build_conversation, conversation_of
+from casekit.data.conversation_rows import build_conversation, conversation_of, last_replies
 from casekit.data.delimiters import prompt_opened_thinking
 from casekit.data.fields import as_label, refuse_media, training_mark
 from casekit.data.memory import Data, as_location
@@ -72,11 +72,13 @@ class TraceSource:
         self._marks = {THINKING_ONLY: True} if reader.thinking_only else {}
         self.columns_schema = pa.schema(self._column_types | dict.fromkeys(self._marks, pa.bool_()))
         """The types of `Trace.columns`."""
-        self._opened = bool(settings.starts_in_thinking)
+        self._opened = self._opened_last = bool(settings.starts_in_thinking)
         if settings.starts_in_thinking is None:
             self._opened = prompt_opened_thinking(reader.first_responses, of_one_model=False)
             reader.check_guess(self._opened, _STARTS_IN_THINKING)
-        reader.announce(self._opened)
+            # A file's conversations often come from another model than its single responses.
+            self._opened_last = prompt_opened_thinking(last_replies(mapping.sample, reader), of_one_model=False)
+        reader.announce(self._opened or self._opened_last)
         # They have decided how the source is read, and rows that list many long responses are large.
         del mapping.sample, reader.first_responses
 
@@ -153,7 +155,7 @@ class TraceSource:
     @property
     def version(self) -> str:
         """A hash of the rows, and of how they are read."""
-        reading = [self._rows.version, len(self), sorted(self.columns.items()), self._opened]
+        reading = [self._rows.version, len(self), sorted(self.columns.items()), self._opened or self._opened_last]
         reading += filter(
             None, [self.settings.delimiters, self.settings.starts_in_thinking, self._reader.asking.columns]
         )
@@ -199,9 +201,9 @@ class TraceSource:
                 continue
             others = {column: conform(row[column], kind) for column, kind in self._column_types.items()} | self._marks
             try:
-                opened = self._reader.is_opened(row, self._opened, guessed=self.settings.starts_in_thinking is None)
+                items, guessed = conversation_of(row, self.columns), self.settings.starts_in_thinking is None
+                opened = self._reader.is_opened(row, self._opened_last if items else self._opened, guessed)
                 single = partial(self._reader.trace, name, row, others, opened=opened)
-                items = conversation_of(row, self.columns)
                 trace = (
                     build_conversation(name, row, self._reader, others, items, single, opened) if items else single()
                 )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import wraps
 
-from casekit.data import endings
+from casekit.data.endings import Ending, ending_of
 from casekit.data.formats import TEMPLATE_TOKEN
 from casekit.data.trace import Trace
 from casekit.defects import calls
@@ -68,6 +68,8 @@ _HOLDS_AN_ANSWER = re.compile(
     r"|answer(?: is|:) \W{0,2}\d|solution\W{0,2}:\s{0,9}\S|(?:参考|标准)答案|答案[是为：:] ?\d"
 )
 _BREAK = re.compile(r"[.!?]\s|[\n。！？]")
+# A token limit falls no earlier than the first, and the second holds several copies of the longest loop.
+_RUNAWAY, _TAIL = 2000, 24_000
 
 
 def loop(trace: Trace) -> Evidence | None:
@@ -80,17 +82,26 @@ def loop(trace: Trace) -> Evidence | None:
     return Evidence(f"it repeats itself for {repeated:,} characters", part, longest.start, longest.end)
 
 
+def ending(trace: Trace) -> Ending:
+    """Say how a row ended. Without a finish reason, a write-up that loops to its end and has no box never stopped."""
+    found = ending_of(trace.thinking, trace.attempt, trace.finish_reason, trace.thinking_only)
+    if found != "whole" or trace.finish_reason or len(trace.attempt) < _RUNAWAY or "\\boxed" in trace.attempt:
+        return found
+    tail = trace.attempt.rstrip()[-_TAIL:]
+    return "cut_off" if any(each.end >= len(tail) for each in find_loops(tail)) else found
+
+
 def cut_off(trace: Trace) -> Evidence | None:
     """A response that was stopped before its end."""
-    if (ending := endings.ending(trace)) == "whole":
+    if (ended := ending(trace)) == "whole":
         return None
-    if ending == "no_write_up":
+    if ended == "no_write_up":
         reason = "it ended without a write-up"
     elif trace.thinking.strip() and not (trace.attempt.strip() or trace.thinking_only):
         reason = "it was cut off in its thinking"
     else:
-        cause = "at the token limit" if trace.finish_reason == "length" else "by a content filter or an error"
-        reason = f"it was cut off {cause}"
+        causes = {"length": "at the token limit", "error": "by a content filter or an error"}
+        reason = f"it was cut off {causes.get(trace.finish_reason or '', 'in a loop')}"
     part, text = parts(trace)[bool(trace.attempt.strip())]
     turn = max((at for at, each in enumerate(trace.turns) if each.role == "assistant"), default=None)
     return Evidence(reason, part, max(0, len(text) - 80), len(text), turn)

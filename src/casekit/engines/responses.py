@@ -21,6 +21,9 @@ TopP = Annotated[float, Field(gt=0, le=1)]
 ENGINE_KEYS = {"engine", "device", "batch_size", "outputs"}
 """While none of these is given, casekit chooses the engine."""
 
+_OF_THINKERS = (["enable_thinking"], ["<|channel|>"], ["<｜Assistant｜>", "</think>"])
+"""What the templates of Qwen3, gpt-oss and R1 hold. Tags alone would decode a student otherwise than its base."""
+
 
 class DecodingSettings(EngineSettings):
     """The keys that `evaluate` and `generate` share."""
@@ -67,7 +70,8 @@ class Responder(ReplyReader):
         checkpoint: Checkpoint | None = getattr(self.engine, "checkpoint", None)
         if not (checkpoint and checkpoint.advised_sampling):
             return own
-        thinks = "enable_thinking" in str(self.engine.chat.tokenizer.chat_template) or self.opens_thinking
+        template = str(self.engine.chat.tokenizer.chat_template)
+        thinks = any(all(mark in template for mark in marks) for marks in _OF_THINKERS) or self.opens_thinking
         unset = checkpoint.advised_sampling.keys() - settings.model_fields_set
         return own | {key: checkpoint.advised_sampling[key] for key in unset if thinks}
 

@@ -30,7 +30,7 @@ _ASKED = ("id", "question", "input", "system", "gold", "history")
 _ANSWERED: tuple[TraceField, ...] = ("thinking", "attempt", "response", "steps", "messages")
 _NAMES_A_RESULT = re.compile(
     r"(?!difficulty|reward_model)(?:\w*_)?(?:correct|correctness|scores?|rewards?|verdict|grade|passed|verified)(?:_\w*)?"
-    r"|raw|(?:model|teacher|generator)(?:_id|_name)?|(?:\w*_)?tokens"
+    r"|raw|(?!reward)(?:\w*_)?(?:model|teacher|generator|tokens)|(?:model|teacher|response|pred|predicted)_\w*|pred\w*"
 )
 """Beside a response, such a column describes it, and would be false of a new one."""
 

@@ -15,7 +15,7 @@ from casekit.curation.output import DatasetRows
 from casekit.data.labelled import is_labelled
 from casekit.data.scored import ScoredTrace
 from casekit.data.settings import DataSettings
-from casekit.data.trace import BadRow, Message, Trace
+from casekit.data.trace import BadRow, Message, Trace, same_question
 from casekit.engines.base import Failure, Generation, Sampling
 from casekit.engines.cached import CachedGenerator, may_yet_come
 from casekit.engines.registry import open_engine
@@ -89,7 +89,7 @@ class Teacher:
         for row in self.questions:
             if isinstance(row, BadRow):
                 bad.append(row.reason)
-            elif (prompt := fingerprint(row.prompt)) in asked:
+            elif (prompt := fingerprint([row.system, same_question(row)])) in asked:
                 repeats += 1
             else:
                 asked.add(prompt)

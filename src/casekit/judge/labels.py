@@ -1,6 +1,5 @@
 """Labelled steps, from our plain form and from the public sets."""
 
-import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -22,9 +21,8 @@ from casekit.data.trace import BadRow, Trace
 from casekit.data.turn_steps import InContext
 from casekit.errors import CasekitError
 from casekit.judge.aspects import ASPECTS
+from casekit.notes import note
 from casekit.runs.keys import text_hash
-
-logger = logging.getLogger(__name__)
 
 Label = float | None
 """1 passes and 0 fails; a judge's probability lies between. None is unlabelled."""
@@ -309,7 +307,7 @@ def _all_but(errors: Any, steps: int, where: str) -> list[Label]:
         raise CasekitError(f"`error_steps` is {errors!r}, not a list of step numbers counted from 1.")
     wrong = {_step_number(number) for number in errors}
     if beyond := sorted(number for number in wrong if not 1 <= number <= steps):
-        logger.warning("%s: `error_steps` names step %s of %d, which is ignored.", where, beyond[0], steps)
+        note("%s: `error_steps` names step %s of %d, which is ignored.", where, beyond[0], steps)
     return [float(step not in wrong) for step in range(1, steps + 1)]
 
 

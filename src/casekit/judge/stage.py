@@ -22,6 +22,7 @@ from casekit.judge.store import ScoreStore
 from casekit.judge.validation.agreement import Judged, agreement, worst_disagreements
 from casekit.judge.validation.outcomes import answer_tables
 from casekit.judge.validation.settings import AgreementSettings
+from casekit.notes import note
 from casekit.plugins import is_plugin
 from casekit.runs.files import read_json
 from casekit.runs.folder import JUDGE
@@ -94,7 +95,7 @@ def read_teacher(folder: Path, limit: int | None) -> tuple[list[LabelledTrace], 
             "%d stored traces are left out: planted faults and benchmark responses are not used as labels.", len(others)
         )
     elif not own:
-        logger.warning("No trace in %s came from `casekit score`, so they may be planted faults or responses.", folder)
+        note("No trace in %s came from `casekit score`, so they may be planted faults or responses.", folder)
     traces = [
         LabelledTrace(
             row.question, tuple(row.steps), dict(row.scores), description["model"], thresholds=description["thresholds"]
@@ -105,7 +106,7 @@ def read_teacher(folder: Path, limit: int | None) -> tuple[list[LabelledTrace], 
     if lost := len(own - {row.key for row in store}):
         if not traces:
             raise CasekitError(f"{folder} has the scores of conversations, which cannot serve as labels.")
-        logger.warning("%d stored conversations are left out, as they cannot serve as labels.", lost)
+        note("%d stored conversations are left out, as they cannot serve as labels.", lost)
     return traces, [Aspect(**aspect) for aspect in description["definitions"]]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 
 from casekit.data.mixture import open_traces
 from casekit.data.settings import DataSettings
@@ -9,6 +10,7 @@ from casekit.errors import CasekitError
 from casekit.evaluation.settings import EvaluateSettings
 from casekit.evaluation.stage import Evaluation, TrainingRows, check_evaluation, evaluate
 from casekit.integrations.wandb.stages import log_evaluation
+from casekit.notes import note
 from casekit.pipeline import needs
 from casekit.pipeline.publishing import gated_text
 from casekit.pipeline.stage import Stage
@@ -25,7 +27,11 @@ class Evaluate(Stage):
 
     def key(self) -> str:
         evaluation, training = Evaluation(self.settings, self.model), read_training(self.trial)
-        trained_on = [training.dataset_fingerprint, self._is_decontaminated] if self._is_trained and training else None
+        trained_on = (
+            [training.dataset_fingerprint, self._is_decontaminated, bool(self._training_data)]
+            if self._is_trained and training
+            else None
+        )
         return fingerprint([evaluation.setup, evaluation.source, trained_on])
 
     def check(self) -> None:
@@ -34,7 +40,7 @@ class Evaluate(Stage):
             raise CasekitError(
                 "evaluate.model is set, but every arm evaluates the model that it trains. Set train=null too."
             )
-        if self._is_trained and not self.inputs:
+        if self.arm.train and self._is_trained and not self.inputs:
             self._require_model()
         self.plan()
 
@@ -70,21 +76,30 @@ class Evaluate(Stage):
 
     @property
     def model(self) -> str | None:
-        return str(self.trial.model) if self.arm.train else self.settings.model
+        named = self.settings.model
+        is_own = self.arm.train or (named and Path(named).resolve() == self.trial.model.resolve())
+        return str(self.trial.model) if is_own else named
 
     @property
     def _is_trained(self) -> bool:
-        return self.arm.train is not None and not self.settings.outputs
+        """Whether the model is the arm's own, also if the recipe names its folder."""
+        return not self.settings.outputs and self.model == str(self.trial.model)
 
     @property
     def _is_decontaminated(self) -> bool:
         return not (curation := read_curation(self.trial)) or "decontaminate" in curation.record.settings.curate
 
+    @property
+    def _training_data(self) -> DataSettings | None:
+        if curation := read_curation(self.trial):
+            return DataSettings(path=str(curation.folder / "dataset"))
+        return self.arm.data if self.arm.train else None
+
     def _trained_questions(self) -> Iterator[str]:
-        curation, training = read_curation(self.trial), read_training(self.trial)
-        if training and (curation or self.arm.data):
-            data = DataSettings(path=str(curation.folder / "dataset")) if curation else self.arm.require_data()
+        if (training := read_training(self.trial)) and (data := self._training_data):
             yield from training.questions(open_traces(data))
+        elif training:
+            note("Whether the model was trained on a benchmark's questions is not checked. To check, give its recipe.")
 
     def _require_model(self) -> None:
         if not self.trial.model.exists():

@@ -8,13 +8,15 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from casekit.curation.settings import CurateSettings
+from casekit.data.shards import SUFFIXES
+from casekit.data.text_files import format_suffix
 from casekit.engines.checkpoint import Checkpoint, content_hash
 from casekit.recipe.model import Arm, Recipe
 from casekit.runs.current import Expectation, read_record
@@ -28,7 +30,7 @@ from casekit.training.settings import TrainSettings
 _NAMES_FILES = re.compile(
     r".*\.(path|model|student|tokenizer|benchmarks|outputs|labels|chat_template_path|strategy|filters)(\.\d+)?"
 )
-_NO_DATA = (".md", ".log", ".out", ".err")
+_READ = (*SUFFIXES, ".safetensors", ".bin", ".model", ".jinja")
 
 
 def inputs_of(arm: Arm, stage: StageName, judged: bool = True, hashing: bool = True) -> Inputs:
@@ -93,11 +95,8 @@ class RecipeExpectation(Expectation):
 
     def _unlike_latest_seed(self, trial: Trial, stage: StageName, record: StageRecord) -> str | None:
         """Where the recipe cannot say what a stage's keys should be, the arm's latest result does."""
-        places = {seed: _place(replace(trial, seed=seed), stage) for seed in self.recipe.all_arms[trial.arm].seeds}
-        times = {seed: place.stat().st_mtime_ns for seed, place in places.items() if place.exists()}
-        latest = (
-            read_record(replace(trial, seed=max(times, key=times.__getitem__, default=trial.seed)), stage) or record
-        )
+        records = (read_record(replace(trial, seed=seed), stage) for seed in self.recipe.all_arms[trial.arm].seeds)
+        latest = max(filter(None, records), key=lambda each: each.finished, default=record)
         default = Input(value="default")
         if isinstance(latest, EvaluationRecord) and isinstance(record, EvaluationRecord):
             is_alike = latest.setup == record.setup
@@ -129,7 +128,7 @@ class RecipeExpectation(Expectation):
 
 def _place(trial: Trial, stage: StageName) -> Path:
     curation = (trial.curated or trial.folder) / CURATION
-    return {"generate": trial.generated, "curate": curation, "train": trial.model, "evaluate": trial.results}[stage]
+    return {"curate": curation, "train": trial.model, "evaluate": trial.results}[stage]
 
 
 def _asks_for(arm: Arm, stage: StageName) -> bool:
@@ -191,14 +190,17 @@ def _location(key: str, value: Any) -> str | None:
     return None if is_built_in else os.path.expanduser(file)  # noqa: PTH111
 
 
-def content_of(location: str, run: Path, skipped: Sequence[str] = _NO_DATA) -> str | None:
-    """Hash a local file, folder or glob. Return None if there is no such thing, as for a Hub id."""
+def content_of(location: str, run: Path, all_but: str | None = None) -> str | None:
+    """Hash a local file, folder or glob. Return None if there is no such thing, as for a Hub id.
+
+    Of a folder, the files of data and of models count, or else `all_but` those of one suffix.
+    """
     path = Path(location)
     if (path / "config.json").is_file() and (weights_of(path) or any(path.glob("*.bin"))):
         return Checkpoint(location).version
     if path.is_dir():
         inside = (each for each in path.rglob("*") if "/." not in f"/{each.relative_to(path).as_posix()}")
-        files = [each for each in inside if each.suffix not in skipped]
+        files = [each for each in inside if (each.suffix != all_but if all_but else format_suffix(each) in _READ)]
         if run.resolve().is_relative_to(path.resolve()):
             files = [each for each in files if not each.resolve().is_relative_to(run.resolve())]
     else:

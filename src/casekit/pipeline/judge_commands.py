@@ -1,6 +1,6 @@
 """The verbs that test a judge or fit one, on a recipe's data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from casekit.curation.calibration import SAMPLE, calibrate, calibrated, is_auto
 from casekit.curation.settings import CurateSettings
@@ -12,12 +12,22 @@ from casekit.judge.judge import Judge
 from casekit.judge.planted import check_planted
 from casekit.judge.pool import Pool
 from casekit.judge.validation.agreement import without_picked_labels
+from casekit.notes import collecting
 from casekit.pipeline.curate import curate_settings
 from casekit.pipeline.workspace import Result
 from casekit.recipe.model import Arm, Recipe
 from casekit.runs.folder import claim
 
 
+def _with_notes(verb: Callable[[Recipe], Result]) -> Callable[[Recipe], Result]:
+    def noting(recipe: Recipe) -> Result:
+        with collecting(notes := list[str]()):
+            return verb(recipe) | {"notes": notes}
+
+    return noting
+
+
+@_with_notes
 def agreement(recipe: Recipe) -> Result:
     arm = _one_arm(recipe)
     traces, _ = stage.labelled_traces(arm.require_data(), arm.judge)
@@ -28,6 +38,7 @@ def agreement(recipe: Recipe) -> Result:
     return stage.measure_agreement(without_picked_labels(traces), judge, thresholds, arm.agreement)
 
 
+@_with_notes
 def check(recipe: Recipe) -> Result:
     arm = _one_arm(recipe)
     pool = Pool(open_traces(arm.require_data()), Judge.from_settings(arm.judge))
@@ -37,6 +48,7 @@ def check(recipe: Recipe) -> Result:
     return {"judge": arm.judge.model, **check_planted(pool, arm.check, thresholds, arm.seeds[0])}
 
 
+@_with_notes
 def fit(recipe: Recipe) -> Result:
     arm = _one_arm(recipe)
     data = arm.require_data()

@@ -178,10 +178,10 @@ def _inputs(stored: Fields, arm: Arm | None, stage: StageName, run: Path) -> Fie
     unknown = {key: {"value": ""} for key in unjudged if key.startswith(("train.", "judge."))}
     named = locations_of(arm, stage) if arm and wanted else {}
     for key, each in kept.items():
-        # A folder's logs were hashed with its data.
+        # A folder's logs and scripts were hashed with its data.
         beside = os.path.normpath(run.resolve() / each["path"]) if each.get("path") else None
         for place in filter(None, [beside, beside and named.get(key)]):
-            if Path(place).is_dir() and content_of(place, run, [".md"]) == each["content"]:
+            if Path(place).is_dir() and content_of(place, run, ".md") == each["content"]:
                 each["content"] = content_of(place, run)
     return unknown | kept | {key: wanted[key].to_dict() for key in served}
 

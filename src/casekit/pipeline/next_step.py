@@ -10,7 +10,7 @@ from casekit.runs.current import ArmResults
 from casekit.runs.records import RANK
 
 _CONTROL = "uncurated"
-_FILTERS = {"drop_defects", "deduplicate", "answers", "balance", "filters"}
+_FILTERS = {"drop_defects", "deduplicate", "answers", "balance", "filters", "max_tokens"}
 
 
 def next_step(recipe: Recipe, stored: Sequence[ArmResults]) -> str | None:

@@ -159,7 +159,9 @@ def _shown_stages(trial: Trial, expected: Expectation, as_stored: bool) -> tuple
     causes = {stage: why_not_current(trial, stage, expected) for stage in _SHOWN}
     # The results of a model that the recipe names owe nothing to the arm's dataset, or to a model it once trained.
     results = None if causes["evaluate"] else read_evaluation(trial)
-    apart: list[StageName] = ["evaluate"] if results and "evaluate.model" in (results.inputs or ()) else []
+    apart: list[StageName] = (
+        ["evaluate"] if results and not results.training and "evaluate.model" in (results.inputs or ()) else []
+    )
     chain = _SHOWN[: 1 if apart else None]
     for place, stage in enumerate(chain):
         if (cause := causes[stage]) and cause is not NOT_DONE:

@@ -1,5 +1,6 @@
 """The typed records of a run's stages. Each names, by content, what its result was made from."""
 
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -81,10 +82,12 @@ class StageRecord(Record):
     """What the stage had to warn of."""
     origin: dict[str, Any] | None = None
     """What made a dataset or model, in a form that can be published."""
+    finished: float = 0
+    """In seconds since 1970, or 0 if that is not known."""
 
     def begun(self) -> dict[str, Any]:
         """Return these fields for a stage's own record, with the notes so far."""
-        return {"key": self.key, "inputs": self.inputs, "notes": collected()}
+        return {"key": self.key, "inputs": self.inputs, "notes": collected(), "finished": time.time()}
 
 
 class GenerationRecord(StageRecord):

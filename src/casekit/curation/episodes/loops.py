@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from casekit.benchmarks.grading import stated_answer
 from casekit.benchmarks.marks import boxes
 from casekit.data.scored import ScoredTrace
 from casekit.data.steps import TraceSteps
@@ -52,11 +51,3 @@ def _repeats(text: str) -> Iterator[Span]:
 def _last_box(text: str) -> str | None:
     found = boxes(text)
     return found[-1].content if found else None
-
-
-def breaks_off(trace: ScoredTrace, repeats: Sequence[Span]) -> bool:
-    """Whether the write-up loops to its end with no answer. Without the loop, it would only look finished."""
-    response = trace.trace
-    if not repeats or response.finish_reason or response.turns or trace.thinking_steps == len(trace.steps):
-        return False
-    return repeats[-1][1] >= len("".join(trace.steps).rstrip()) and not stated_answer(response.attempt, None, True)

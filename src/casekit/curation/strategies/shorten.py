@@ -11,8 +11,8 @@ from typing import Any
 
 from casekit.curation.budget import BudgetSettings, TokenCounter, too_long
 from casekit.curation.candidates import Candidates
-from casekit.curation.decision import Decision, Drop, Keep, StepDecision
-from casekit.curation.episodes.loops import breaks_off, find_repeats, split_at
+from casekit.curation.decision import Decision, Keep, StepDecision
+from casekit.curation.episodes.loops import find_repeats, split_at
 from casekit.curation.episodes.outline import Outline
 from casekit.curation.episodes.selection import Removal, outermost, rank_removals
 from casekit.curation.episodes.sharing import RankedRemovals, share_budget
@@ -73,8 +73,6 @@ class Shorten(Shortening[ShortenSettings]):
             row = rows.pop(trace.index)
             if row.excess:
                 yield too_long(trace, settings.max_tokens, row.excess)
-            elif breaks_off(trace, row.repeats):
-                yield Drop(trace, "it was cut off in a loop")
             else:
                 split, _ = split_at(trace, row.repeats)
                 yield tally.keep(split, outermost(row.removals[: counts[trace.index]]), row.tokens)

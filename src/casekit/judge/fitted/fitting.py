@@ -1,6 +1,5 @@
 """Fits a judge: reads the backbone's states, measures heads on held-out questions, and saves those fitted on all."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -26,11 +25,10 @@ from casekit.judge.labels import LabelledTrace, question_hash
 from casekit.judge.settings import JudgeSettings
 from casekit.judge.validation.agreement import Judged, agreement
 from casekit.judge.validation.metrics import Flags, auc, folds_by_question
+from casekit.notes import note
 from casekit.progress import progress
 from casekit.runs.files import remove_leftovers, write_json
 from casekit.runs.set_aside import replacing
-
-logger = logging.getLogger(__name__)
 
 _MIN_QUESTIONS = 6
 
@@ -129,7 +127,7 @@ def _continued_aspects(base: SavedJudge, labelled: Sequence[Aspect], judge: Judg
     if not known:
         raise CasekitError(f"{judge.model} has no head for {others}. To fit one, set judge.model to a chat model.")
     if others:
-        logger.warning("%s has no head for %s, so those labels are not used.", judge.model, others)
+        note("%s has no head for %s, so those labels are not used.", judge.model, others)
     return known
 
 

@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from casekit.judge.labels import LabelledTrace
 from casekit.judge.validation.metrics import Flags, Scores, auc, best_threshold, detection, held_out_verdicts, macro_f1
+from casekit.notes import note
 from casekit.stats import Rows, bootstrap_metrics
 
 logger = logging.getLogger(__name__)
@@ -174,7 +175,7 @@ def without_picked_labels(traces: Sequence[LabelledTrace]) -> Sequence[LabelledT
     kept = list(map(_drawn_only, traces))
     before, after = _count_labels(traces), _count_labels(kept)
     if before and not after:
-        logger.warning("No label was drawn at random, so these figures hold only for the steps that were picked.")
+        note("No label was drawn at random, so these figures hold only for the steps that were picked.")
         return traces
     if after < before:
         message = "Agreement is measured on the %d labels that were drawn at random, and not on the %d picked ones."
