@@ -3,6 +3,7 @@
 import pytest
 
 import casekit
+from casekit.benchmarks.catalog import load_benchmarks
 from casekit.data.settings import DataSettings
 from casekit.generation.questions import Questions
 from tests.support.scripted_engine import write_jsonl
@@ -165,3 +166,39 @@ def test_a_servers_options_are_none_of_the_questions(tmp_path):
     rows = [{"question": "Why?", "response": "It is 2.", "gold": "2", "options": {"temperature": 1, "seed": 2}}]
     assert list(casekit.inspect(rows).rows["answer"]) == ["right"]
     assert evaluated(tmp_path, one=rows)["arms"]["one"]["benchmarks"]["quiz"]["accuracy"]["value"] == 1
+
+
+def test_conversations_that_speak_against_the_guess_are_refused():
+    replies = [*["Hm.</think>So."] * 30, *["Hm, and then we go on and on"] * 70]
+    with pytest.raises(casekit.CasekitError, match="starts_in_thinking"):
+        casekit.inspect([{"messages": turns("Hi", "Hello.", "Why?", reply)} for reply in replies])
+
+
+def test_a_sparse_grid_at_the_end_is_no_runaway():
+    working = " ".join(f"Cell {n} becomes {n * n % 97}." for n in range(200))
+    rows = [{"question": "Why?", "response": working + "\n" + "0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n" * 20}]
+    assert "cut_off" not in casekit.inspect(rows).rows["defects"][0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"options": [{"id": "A", "text": "Oslo"}, {"id": "B", "text": "Rome"}]},
+        {"options": [{"text": "Oslo"}, {"text": "Rome"}]},
+        {"options": {"opa": "Oslo", "opb": "Rome"}},
+        {"option_a": "Oslo", "option_b": "Rome"},
+    ],
+)
+def test_a_benchmark_is_asked_with_its_options_in_any_shape(tmp_path, options):
+    [benchmark] = load_benchmarks(
+        [write_jsonl(tmp_path / "quiz.jsonl", [{"question": "Capital?", "answer": "B.", **options}])]
+    )
+    assert "B) Rome" in benchmark.questions[0].text
+
+
+def test_an_unmarked_last_sentence_that_holds_the_gold_is_not_called_wrong():
+    rows = [
+        {"question": "Sum?", "response": f"So {n} is the sum of 313.9 and 12.6.", "gold": "326.5"}
+        for n in ("326.5", "1326.5")
+    ]
+    assert list(casekit.inspect(rows).rows["answer"]) == ["ungradable", "wrong"]

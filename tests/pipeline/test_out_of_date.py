@@ -279,3 +279,13 @@ def test_an_arms_own_model_is_checked_for_leaks_also_by_its_folders_name(fresh):
         "evaluate.benchmarks=seen.jsonl",
     )
     assert json.loads(next(fresh.out.glob("arms/plain/seed-0/**/results.json")).read_text())["trained_on"]
+
+
+def test_a_model_that_is_trained_on_another_runs_set_says_how_that_was_curated(fresh):
+    fresh("curate", "arm=pruned")
+    fresh.recipe = {"data": {"path": "out/arms/pruned/dataset"}, "train": fresh.recipe["train"], "output_dir": "later"}
+    fresh("train")
+    origin = json.loads((fresh.folder / "later/arms/default/seed-0/model/training.json").read_text())["origin"]
+    assert (origin["source"]["name"], origin["recipe"]["curate"]["strategy"]) == ("traces.jsonl", "prune")
+    assert not stale(fresh("report")) and "another run" in (fresh.folder / "later/report.html").read_text()
+    assert len(fresh("push", "--dry-run")["repos"]) == 1

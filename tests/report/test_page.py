@@ -25,7 +25,7 @@ def test_a_run_that_was_only_curated(run):
     for expected in (
         "What was done 12 of 13 rows kept, and 23.7% of their tokens pruned.",
         "Rows in the source 13 no usable trace −1 Rows with a usable trace 12 Rows in the set 12",
-        "Steps before 55 fails relevance −4 fails coherence −3 Steps that are trained on 48",
+        "Their steps before 55 fails relevance −4 fails coherence −3 Steps that are trained on 48",
         "0.1 100.0% 100.0% 12 4.6 0.3 87.3%",
         "checking 4 100.0% 7.3% 0.0%",
         "All 13 rows are here.",

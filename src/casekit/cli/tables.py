@@ -233,12 +233,13 @@ def _to_do(actions: Iterable[Result]) -> str:
 
 def _training_check(name: str, check: Result) -> Parts:
     rows, thinking = check["rows"], check["rows_with_thinking"]
+    too_long = "too long, whole or in part" if check["conversations"] else "rows too long"
     facts = {
         "model to fine-tune": check["student"],
         "thinking format": check["format"],
         "rows": f"{rows:,} usable, {check['unusable_rows']:,} unusable",
         **({"conversations": _conversations(check)} if check["conversations"] else {}),
-        "rows too long": f"{check['overlong_rows']:,} over {check['max_length']:,} tokens",
+        too_long: f"{check['overlong_rows']:,} over {check['max_length']:,} tokens",
         "optimiser steps": check["steps"] or "not known until the rows are packed",
         "global batch size": check["global_batch_size"],
         "tokens in the loss": f"{check['trained_tokens']:,} of {check['tokens']:,}",

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
 from casekit.benchmarks import grading
+from casekit.benchmarks.answers import marked_value
 from casekit.benchmarks.equivalence import shows_difference
-from casekit.benchmarks.marks import boxes
+from casekit.benchmarks.marks import boxes, sentences
 from casekit.benchmarks.questions import Question, read_gold
 from casekit.curation.models import AuxiliaryModel
 from casekit.data.endings import Ending
@@ -126,7 +127,9 @@ def check_by_rule(case: Answered) -> Check:
     grade, gold = (grade, asked.gold) if grade.answer else (graded(gold, None), gold)
     if grade.outcome == "right":
         return Check("right")
-    if grade.outcome == "wrong" and (_is_qualified(case.gold) or not _differs(grade.answer or "", gold)):
+    if grade.outcome == "wrong" and (
+        _is_qualified(case.gold) or _ends_with_it(case.attempt, gold) or not _differs(grade.answer or "", gold)
+    ):
         return Check("ungradable", "ungradable: rules cannot tell whether it agrees with the gold")
     if grade.outcome == "wrong":
         return Check("wrong", "its final answer is wrong", f"{grade.answer} (the gold is {gold})")
@@ -135,6 +138,13 @@ def check_by_rule(case: Answered) -> Check:
 
 def _differs(answer: str, gold: str) -> bool:
     return bool(grading.choice_letter(gold)) or shows_difference(answer, gold)
+
+
+def _ends_with_it(attempt: str, gold: str) -> bool:
+    """Whether no answer is marked and the last sentence has the gold too, as in "26.5 is the sum of 13.9 and 12.6"."""
+    # A shorter one turns up by chance.
+    last = "".join(sentences(attempt[-_MAX_CHARACTERS:])[-1:]) if len(gold) > 2 else ""
+    return bool(re.search(rf"(?<![\w.,/-]){re.escape(gold)}(?![.,/]?\w)", last)) and not marked_value(attempt)
 
 
 def _is_qualified(gold: str) -> bool:

@@ -1,12 +1,12 @@
 """Finding the conversation among a row's columns."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from casekit.data.cells import parse_list
 from casekit.data.conversation import is_conversation, roles_of, untemplated
-from casekit.data.delimiters import Response, bare_thinking, split_verbatim
+from casekit.data.delimiters import bare_thinking, prompt_opened_thinking, split_verbatim
 from casekit.data.endings import shown_finish, split_reply
 from casekit.data.fields import (
     TURNS_AS_TEXT,
@@ -42,13 +42,18 @@ def conversation_of(row: Row, columns: Columns) -> list[Item] | None:
     return items if has_tools or not is_one_exchange(items) else None
 
 
-def last_replies(rows: Iterable[dict[str, Any]], reader: TraceReader) -> Iterator[Response]:
-    """Split the reply that ends each conversation, as if no prompt had opened its thinking."""
-    for row in (sample for each in rows for sample in reader.samples(each)):
+def guess_opened(reader: TraceReader, remedy: str) -> bool:
+    """Guess whether the prompt opened the thinking of conversations, which often come from a model of their own."""
+    samples, replies = [], []
+    for row in reader.spread_samples:
         with suppress(CasekitError):
             turns = read_turns(conversation_of(row, reader.columns) or (), reader.formats)
             if turns and _is_bare_reply(turns[-1]):
-                yield split_verbatim(turns[-1].message["content"] or "", formats=reader.formats)
+                samples.append(row)
+                replies.append(split_verbatim(turns[-1].message["content"] or "", formats=reader.formats))
+    opened = prompt_opened_thinking(replies, of_one_model=False)
+    reader.check_guess(opened, remedy, (samples, replies))
+    return opened
 
 
 def _is_bare_reply(turn: Turn) -> bool:

@@ -18,7 +18,7 @@ LETTERS = ascii_uppercase[:10]
 _LM_EVAL_PROMPT = "arguments.gen_args_0.arg_0"
 _MARK = "[.):．、）：]"
 _LETTER = re.compile(r"\(?[a-jA-J]\)?")
-_OPTION_KEY = re.compile(r"(?i:option|choice|answer)[ _]?\w")
+_SETTINGS = {"temperature", "top_k", "top_p", "seed", "max_tokens", "num_ctx", "num_predict", "stop"}
 _OPTION_LINE = re.compile(r"^ *\(?([A-J])[.):] *(\S.*)", re.MULTILINE)
 
 
@@ -55,24 +55,28 @@ class OptionColumns:
         return self._in_columns(row, gold) or options_in(str(value_at(row, _LM_EVAL_PROMPT)), gold)
 
     def _in_columns(self, row: Mapping[str, Any], gold: str) -> tuple[str, ...] | None:
+        is_letter = bool(_LETTER.fullmatch(gold.rstrip(".")))
         if self.listed:
-            return (
-                _texts(value) if (value := parse_list(value_at(row, self.listed))) and not _is_servers(value) else None
-            )
+            value = parse_list(value_at(row, self.listed))
+            return _texts(value) if value and not _is_servers(value, gold, is_letter) else None
         cells = [value_at(row, name) for name in self.separate]
         # Beside an answer that is no letter, `a` and `b` may be the terms of a sum, and `option1` may be answered as 1.
-        if not cells or (re.search(r"(?:^|\.)a$|1$", self.separate[0]) and not _LETTER.fullmatch(gold)):
+        if not cells or (re.search(r"(?:^|\.)a$|1$", self.separate[0]) and not is_letter):
             return None
         texts = _texts(cells) if any(map(as_label, cells)) else None
-        # Two may be responses under A and B.
-        return texts if texts and (len(texts) > 2 or _LETTER.fullmatch(gold) or gold in texts) else None
+        # Two columns that are only called A and B may hold responses.
+        is_pair = texts and len(texts) == 2 and len(self.separate[0]) == 1 and not (is_letter or gold in texts)
+        return None if is_pair else texts
 
 
-def _is_servers(value: Any) -> bool:
+def _is_servers(value: Any, gold: str, is_letter: bool) -> bool:
     """Whether a cell holds a request's settings or a server's replies, and no options."""
     if isinstance(value, Mapping):
-        return "text" not in value and any(len(str(key)) > 2 and not _OPTION_KEY.fullmatch(str(key)) for key in value)
-    return isinstance(value, list) and any(isinstance(each, Mapping) and "label" not in each for each in value)
+        return not _SETTINGS.isdisjoint(value)
+    keys = {key for each in value if isinstance(each, Mapping) for key in each} if isinstance(value, list) else set()
+    return bool(keys & {"message", "finish_reason"}) or (
+        keys == {"text"} and not (is_letter or {"text": gold} in value)
+    )
 
 
 def options_in(question: str, gold: str) -> tuple[str, ...] | None:

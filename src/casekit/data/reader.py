@@ -4,6 +4,7 @@ import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from statistics import median
 from typing import Any
 
@@ -115,12 +116,12 @@ class TraceReader:
                 f"as text. If it delimits the thinking, set {section}.delimiters=OPEN,CLOSE."
             )
 
-    def check_guess(self, opened: bool, remedy: str) -> None:
+    def check_guess(self, opened: bool, remedy: str, split: tuple[list[Row], list[Response]] | None = None) -> None:
         """Refuse a guess that the prompt opened the thinking, or that it did not, if many responses speak against it.
 
         A limit that cut one thinking off would have cut off longer responses too, and seldom falls just after a box.
         """
-        samples, responses = self._spread_responses()
+        samples, responses = split or self._spread_responses()
         closed = [len(each.thinking) + len(each.attempt) for each in responses if each.unopened]
         # A finish reason settles a row, whatever the guess.
         responses = [each for each, row in zip(responses, samples, strict=True) if not finish_of(row, self.columns)]
@@ -140,13 +141,19 @@ class TraceReader:
                 f"thinking. They are read as {'thinking that never ended' if opened else 'write-ups'}. {remedy}"
             )
 
+    @cached_property
+    def spread_samples(self) -> list[Row]:
+        """Samples from all over the source."""
+        rows, count = self.mapping.sample, len(self.mapping.rows)
+        if count > SAMPLE_ROWS:
+            rows = [row for row in self.mapping.rows.scan(spread(count)) if isinstance(row, dict)]
+        return [sample for row in rows for sample in self.samples(row)]
+
     def _spread_responses(self) -> tuple[list[Row], list[Response]]:
-        """Return samples from all over the source, and their responses. A small source's have been split already."""
-        rows = self.mapping.sample
-        if is_large := len(self.mapping.rows) > SAMPLE_ROWS:
-            rows = [row for row in self.mapping.rows.scan(spread(len(self.mapping.rows))) if isinstance(row, dict)]
-        samples = [sample for row in rows for sample in self.samples(row)]
-        return samples, list(self.responses(rows)) if is_large else self.first_responses
+        samples = self.spread_samples
+        if len(self.mapping.rows) <= SAMPLE_ROWS:
+            return samples, self.first_responses
+        return samples, [split_response(response_of(each, self.columns), formats=self.formats) for each in samples]
 
     def _warn(self, message: str) -> None:
         note("%s: %s", self.mapping.source, message.rstrip())

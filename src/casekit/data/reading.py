@@ -12,7 +12,7 @@ import pyarrow as pa
 import xxhash
 
 from casekit.data.columns import SAMPLE_ROWS, ColumnMapping
-from casekit.data.conversation_rows import build_conversation, conversation_of, last_replies
+from casekit.data.conversation_rows import build_conversation, conversation_of, guess_opened
 from casekit.data.delimiters import prompt_opened_thinking
 from casekit.data.fields import as_label, refuse_media, training_mark
 from casekit.data.memory import Data, as_location
@@ -76,11 +76,11 @@ class TraceSource:
         if settings.starts_in_thinking is None:
             self._opened = prompt_opened_thinking(reader.first_responses, of_one_model=False)
             reader.check_guess(self._opened, _STARTS_IN_THINKING)
-            # A file's conversations often come from another model than its single responses.
-            self._opened_last = prompt_opened_thinking(last_replies(mapping.sample, reader), of_one_model=False)
+            self._opened_last = guess_opened(reader, _STARTS_IN_THINKING)
         reader.announce(self._opened or self._opened_last)
         # They have decided how the source is read, and rows that list many long responses are large.
         del mapping.sample, reader.first_responses
+        vars(reader).pop("spread_samples", None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Travel to a worker as settings, to be opened there once."""

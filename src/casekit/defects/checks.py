@@ -16,7 +16,7 @@ from casekit.defects.prose import unquoted
 
 Check = Callable[[Trace], Evidence | None]
 
-VERSION = 2
+VERSION = 3
 """Goes up whenever a check or a signature changes, so that stored results are made again."""
 
 _MODELS = (
@@ -88,7 +88,9 @@ def ending(trace: Trace) -> Ending:
     if found != "whole" or trace.finish_reason or len(trace.attempt) < _RUNAWAY or "\\boxed" in trace.attempt:
         return found
     tail = trace.attempt.rstrip()[-_TAIL:]
-    return "cut_off" if any(each.end >= len(tail) for each in find_loops(tail)) else found
+    last = next((tail[each.start :] for each in find_loops(tail) if each.end >= len(tail)), "")
+    # An answer may end on a sparse grid of digits.
+    return "cut_off" if len(last) > 2 * _RUNAWAY or any(map(str.isalpha, last)) else found
 
 
 def cut_off(trace: Trace) -> Evidence | None:

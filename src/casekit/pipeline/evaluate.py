@@ -76,8 +76,11 @@ class Evaluate(Stage):
 
     @property
     def model(self) -> str | None:
+        # A server knows a model only by the name that it was given.
         named = self.settings.model
-        is_own = self.arm.train or (named and Path(named).resolve() == self.trial.model.resolve())
+        is_own = self.arm.train or (
+            named and self.settings.engine != "openai" and Path(named).resolve() == self.trial.model.resolve()
+        )
         return str(self.trial.model) if is_own else named
 
     @property

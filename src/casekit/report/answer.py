@@ -169,7 +169,7 @@ def _what_is_missing(arms: Sequence[ArmResults], comparisons: Sequence[Compariso
     if any(arm.out_of_date for arm in arms):
         return "Some of its results are out of date, and are left out."
     if not any(arm.curation for arm in arms):
-        return "No arm has a curated set." + (" The comparisons below are between models." if comparisons else "")
+        return "This run curated no set." + (" The comparisons below are between models." if comparisons else "")
     if not any(arm.training for arm in arms):
         return "No model has been trained on the curated data."
     return (

@@ -127,7 +127,7 @@ def _lost_basis(trial: Trial, record: StageRecord) -> str | None:
         return curation.damage if curation else None
     if curation and not curation.damage and record.dataset_fingerprint != curation.dataset_version:
         return "the arm was curated again after its training"
-    if not curation and record.origin and record.origin["dataset"]:
+    if not curation and record.origin and record.origin["dataset"] and "data.path" not in (record.inputs or ()):
         return "its dataset is gone"
     return damage([*weights_of(trial.model), *filter(Path.exists, [trial.held_out])])
 

@@ -203,3 +203,11 @@ def read_evaluation(trial: Trial) -> EvaluationRecord | None:
 def damage(files: Iterable[Path]) -> str | None:
     """Say which of these files cannot be read, if any."""
     return f"{file} is {'damaged' if file.exists() else 'missing'}" if (file := first_damaged(files)) else None
+
+
+def curation_of(source: TraceSource) -> StoredCuration | None:
+    """Return the curation, of any run, whose whole dataset this source is."""
+    folder = Path(source.name)
+    record = CurationRecord.read(folder.with_name(CURATION)) if folder.name == "dataset" else None
+    stored = StoredCuration(folder.parent, folder.parent, record) if record and record.origin else None
+    return stored if stored and stored.dataset_version == source.version else None

@@ -14,7 +14,7 @@ from casekit.runs.files import is_disk_full
 from casekit.runs.folder import TRAINING, Trial
 from casekit.runs.logger import OpenLogger
 from casekit.runs.provenance import model_origin
-from casekit.runs.reader import read_curation
+from casekit.runs.reader import curation_of, read_curation
 from casekit.runs.records import StageRecord, TrainingRecord
 from casekit.runs.set_aside import set_aside, take_model
 from casekit.runs.workers import Workers
@@ -64,7 +64,7 @@ def _finish(job: TrainingJob, record: TrainingRecord, begun: StageRecord) -> Non
     """Give the record its key last, so that a job that is killed before the held-out loss is known is not finished."""
     loss = measure_held_out(job.settings, job.source, job.trial, record)
     record = record.model_copy(update=begun.begun() | {"held_out_loss": loss})
-    data = curation.record if (curation := read_curation(job.trial)) else job.source
+    data = curation.record if (curation := read_curation(job.trial) or curation_of(job.source)) else job.source
     benchmarks = job.screen.benchmarks if job.screen else ()
     record.origin = model_origin(record, job.settings, job.student.checkpoint.version, data, benchmarks)
     record.write(job.trial.model / TRAINING)

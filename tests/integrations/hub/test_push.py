@@ -63,7 +63,7 @@ def test_the_same_rows_load_again_and_the_cards_recipe_rebuilds_them(casekit, hu
     assert (repo.private, pushed["commit"], pushed["url"]) == (True, repo.sha, f"{hub.url}/datasets/someone/out")
     card = DatasetCard(card_of(repo))
     assert (card.data.license, card.data.source_datasets) == ("cc-by-4.0", ["maker/traces"])
-    facts = [f"**Revision:** `{source.sha}`", "`prune`", f"{made['steps_out']} of {made['steps_in']}", "`judge`"]
+    facts = [f"**Revision:** `{source.sha}`", "`prune`", f"{made['steps_out']} of the {made['steps_in']}", "`judge`"]
     assert all(fact in card.text for fact in facts)
     assert re.search(
         r"````\nYou are checking a solution.*Tone: it has no ``` in it.*Step: B\n````", card.text, re.DOTALL

@@ -66,10 +66,10 @@ class Shorten(Shortening[ShortenSettings]):
         rows = dict(traces.map(partial(_rank, traces.tokens, settings), "Finding episodes"))
         counts = share_budget({index: row for index, row in rows.items() if not row.excess}, settings.fraction)
         tally = EpisodeTally()
-        has_thinking = False
+        has_thinking, total = 0, len(rows)
         for trace in progress("Shortening", "traces", len(rows), iter(traces)):
             trace = trace.in_paragraphs()
-            has_thinking |= trace.thinking_steps > 0
+            has_thinking += trace.thinking_steps > 0
             row = rows.pop(trace.index)
             if row.excess:
                 yield too_long(trace, settings.max_tokens, row.excess)
@@ -86,9 +86,9 @@ class Shorten(Shortening[ShortenSettings]):
         elif counts and tally.fraction < 0.9 * settings.fraction:
             message = (
                 "Only %.0f%% of the tokens were removed, where curate.token_fraction asks for %.0f%%. "
-                "Removing more would break the text that remains."
+                "%d of the %d rows have a thinking to shorten, and removing more would break the text that remains."
             )
-            note(message, 100 * tally.fraction, 100 * settings.fraction)
+            note(message, 100 * tally.fraction, 100 * settings.fraction, has_thinking, total)
 
 
 class EpisodeTally:
