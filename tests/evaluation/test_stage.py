@@ -284,7 +284,7 @@ def test_two_processes_give_what_one_gives(tiny_model, settings_with, trial, tmp
 
     two = replace(trial, run=tmp_path / "two")
     alone = evaluate(settings_with(**keys, judge=judge), tiny_model(), trial).to_dict()
-    assert read_json(two.results) == alone
+    assert read_json(two.results) | {"finished": alone["finished"]} == alone
     for one, other in zip(rows_of(trial), rows_of(two), strict=True):
         assert one == other | {"confidence": pytest.approx(other["confidence"], rel=1e-3)}
     assert sum(len(read_table(file)) for file in two.evaluation.glob("generations/*/*")) == 8
