@@ -115,3 +115,9 @@ def test_asking_for_frs_later_generates_nothing(script, run):
 def test_a_fitted_judge_cannot_apply_the_rubric(settings_with, twenty):
     with pytest.raises(CasekitError, match="cannot write"):
         check_evaluation(settings_with(outputs=twenty, frs={"judge": {"model": "casekit-mini"}}), None)
+
+
+def test_a_reply_may_be_as_long_as_the_judges_own_limit(script, run, twenty):
+    rater = script("rater", rate_as_told)
+    run(outputs=twenty, frs={"judge": JUDGE["judge"] | {"max_tokens": 3000}})
+    assert {prompt.max_tokens for prompt in rater.prompts} == {3000}

@@ -53,7 +53,8 @@ class RubricJudge:
         if settings.judge is None:
             raise CasekitError("FRS needs a judge. Set evaluate.frs.judge.model to an instruction-tuned model.")
         require_writing(settings.judge, "FRS", "evaluate.frs.judge.model")
-        self.settings, self.engine_settings = settings, settings.judge
+        self.max_tokens, self.engine_settings = settings.max_tokens or settings.judge.max_tokens, settings.judge
+        self.settings = settings.model_copy(update={"max_tokens": self.max_tokens})
         self.engine = open_engine(settings.judge.model, settings.judge)
         self.reader = ReplyReader(self.engine, thinking=False)
 
@@ -61,7 +62,7 @@ class RubricJudge:
     def fingerprint(self) -> str:
         """A hash of all but the case that changes a reply."""
         wording = rubric_prompt(Case("", "", ""))
-        return fingerprint([self.engine.identity, self.engine.context, self.settings.max_tokens, wording])
+        return fingerprint([self.engine.identity, self.engine.context, self.max_tokens, wording])
 
     def rate(self, samples: Sequence[Sample], cache: Path, executor: Executor) -> bool:
         """Fill in the ratings that FRS needs. Return False if the engine failed on some that another run may get."""
@@ -79,4 +80,4 @@ class RubricJudge:
 
     def _request(self, sample: Sample) -> Request:
         case = Case.of(sample.question, sample.thinking, sample.attempt, sample.gold)
-        return Request(fingerprint(vars(case)), self.reader.asking(rubric_prompt(case), self.settings.max_tokens))
+        return Request(fingerprint(vars(case)), self.reader.asking(rubric_prompt(case), self.max_tokens))

@@ -39,8 +39,8 @@ class FrsSettings(Settings):
     selection_gain: bool = False
     """Also report each question's most confident trace's score minus a random one's. This judges up to two more traces
     per question."""
-    max_tokens: PositiveInt = 1024
-    """The maximum tokens in the judge's reply."""
+    max_tokens: PositiveInt | None = None
+    """The maximum tokens in the judge's reply; by default that judge's own `max_tokens`."""
 
     @property
     def percents(self) -> list[int]:
