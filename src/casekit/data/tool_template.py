@@ -91,7 +91,7 @@ class ToolTemplate:
 
     def messages(self, turns: Sequence[Turn], control: Callable[[str], str]) -> list[Any]:
         """Return the turns as a client would send them. `control` marks the tags that are not the user's text."""
-        messages, waiting = [], list[dict[str, Any]]()
+        messages, answered = [], dict[int, dict[str, Any]]()
         for place, turn in enumerate(turns):
             message: dict[str, Any] = {"role": turn.role, "content": turn.text}
             # Most templates fail on arguments that are no mapping, so such a call is shown as the text that it was.
@@ -99,11 +99,11 @@ class ToolTemplate:
                 role = "user" if turn.role == "tool" else turn.role
                 message = {"role": role, "content": _TAGS[turn.role].sub(lambda tag: control(tag[0]), turn.write_up)}
             elif turn.calls:
-                waiting = [self._as_call(call, 10 * place + number) for number, call in enumerate(turn.calls)]
-                message["tool_calls"] = list(waiting)
-            elif turn.role == "tool" and waiting:
-                call = next((each for each in waiting if each["id"] == turn.message.get("tool_call_id")), waiting[0])
-                waiting.remove(call)
+                message["tool_calls"] = [self._as_call(each, 10 * place + n) for n, each in enumerate(turn.calls)]
+                # A result that answers several calls goes under the first.
+                pairs = list(zip(results_of(turns, place), message["tool_calls"], strict=True))
+                answered = {id(result): call for result, call in reversed(pairs)}
+            elif call := answered.get(id(turn)):
                 message |= {"tool_call_id": call["id"], "name": call["function"]["name"]}
             messages.append(self._with_thinking(message, turn, control) if turn.thinking else message)
         return messages

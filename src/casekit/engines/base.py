@@ -19,6 +19,8 @@ from casekit.engines.tree import Labels, Span, by_span, separate_prompts
 from casekit.errors import CasekitError
 
 BATCH_TOKENS = 8192
+TEMPLATE_TOKENS = 128
+"""Allowed for the chat template's own tokens, which a server does not show us."""
 OPEN_BATCHES = 4
 """An engine keeps the keys and values of every trace that is being judged, up to this many batches of tokens."""
 
@@ -221,9 +223,9 @@ class Engine(Backend, ABC):
         arguments = {} if prompt.thinking is None else {"enable_thinking": prompt.thinking}
         return self.chat.encode(self.chat.render(prompt.messages, **arguments) + self.chat.control(prompt.prefill))
 
-    def room(self, prompt: Prompt, tokens: Sequence[int]) -> int:
-        """Return how long the reply to a prompt of these tokens may be. Under 1, the prompt is too long."""
-        return min(prompt.max_tokens, self.context - len(tokens))
+    def room(self, prompt: Prompt, tokens: int) -> int:
+        """Return how long the reply to a prompt of so many tokens may be. Under 1, the prompt is too long."""
+        return min(prompt.max_tokens, self.context - tokens)
 
 
 def turn_ends(chat: ChatTokenizer) -> set[int]:

@@ -16,7 +16,7 @@ from casekit.integrations.wandb.stages import log_comparison, log_curation, log_
 from casekit.pipeline.inputs import RecipeExpectation
 from casekit.pipeline.next_step import next_step
 from casekit.recipe.loading import benchmarks_of
-from casekit.recipe.model import Recipe
+from casekit.recipe.model import Arm, Recipe
 from casekit.runs.current import Expectation, read_arms
 from casekit.runs.folder import Trial, claim
 from casekit.runs.workers import Workers
@@ -46,14 +46,11 @@ def push(recipe: Recipe, dry_run: bool = False) -> dict[str, Any]:
     found, gated, expected, left_out = list[Item](), gated_text(recipe), RecipeExpectation(recipe), list[str]()
     with_hub = [(arm, trial) for arm, trial in recipe.trials if arm.hub]
     for arm, trial in with_hub or recipe.trials:
-        settings, curated = arm.hub or HubSettings(), trial.curated
-        dataset = Item("dataset", trial, curated or trial.arm_folder, settings, gated)
-        model = Item("model", trial, trial.folder, settings, gated)
         [current] = read_arms([trial], expected)
-        for item, is_made, is_current, is_due in (
-            (dataset, curated, current.curations, arm.curate and arm.data),
-            (model, trial.model.exists(), current.training or not current.out_of_date, arm.train),
-        ):
+        for item, is_due in _items(arm, trial, gated):
+            is_model = item.kind == "model"
+            is_made = trial.model.exists() if is_model else trial.curated
+            is_current = current.training or not current.out_of_date if is_model else current.curations
             if is_made and is_current:
                 found.append(item)
             elif is_made and item.is_wanted:
@@ -79,21 +76,28 @@ def check_push(recipe: Recipe) -> None:
 
 
 def push_after_run(recipe: Recipe) -> dict[str, Any] | None:
-    return {"dry_run": False, "repos": _pushed(items)} if (items := _made_by_run(recipe)) else None
+    return push(recipe) if _made_by_run(recipe) else None
 
 
 def gated_text(recipe: Recipe) -> GatedText:
     return GatedText(recipe.output_dir, benchmarks_of(recipe.all_arms))
 
 
+def _items(arm: Arm, trial: Trial, gated: GatedText) -> list[tuple[Item, bool]]:
+    """Return a trial's dataset and model, each with whether the recipe makes it."""
+    settings, curates = arm.hub or HubSettings(), bool(arm.curate and arm.data)
+    folder = arm.curated_folder(trial) if curates else trial.curated or trial.arm_folder
+    dataset, model = (
+        Item("dataset", trial, folder, settings, gated),
+        Item("model", trial, trial.folder, settings, gated),
+    )
+    return [(dataset, curates), (model, bool(arm.train))]
+
+
 def _made_by_run(recipe: Recipe) -> list[Item]:
-    items, gated = [], gated_text(recipe)
-    for arm, trial in recipe.trials:
-        if arm.hub and arm.curate and arm.data:
-            items.append(Item("dataset", trial, arm.curated_folder(trial), arm.hub, gated))
-        if arm.hub and arm.train:
-            items.append(Item("model", trial, trial.folder, arm.hub, gated))
-    return _distinct(items)
+    gated = gated_text(recipe)
+    items = (each for arm, trial in recipe.trials if arm.hub for each in _items(arm, trial, gated))
+    return _distinct([item for item, is_due in items if is_due])
 
 
 def _distinct(items: list[Item]) -> list[Item]:

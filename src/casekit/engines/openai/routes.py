@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from casekit.data.tokens import ChatTokenizer, Message
 from casekit.engines.base import (
     MIN_LABEL_MASS,
+    TEMPLATE_TOKENS,
     Engine,
     Failure,
     Generation,
@@ -37,7 +38,6 @@ _TOP_LOGPROBS = 20
 # It cannot be asked for tokens by id, but has no limit on their number.
 _TOP_LOGPROBS_OF_LLAMA_CPP = 400
 _SERVERS_WITH_RAW_PROBABILITIES = ("vllm", "llamacpp")
-_TEMPLATE_TOKENS = 64
 # A chat model is asked for one word, and every spelling counts, so more is expected of it than of two exact tokens.
 _MIN_WORD_MASS = 1e-3
 
@@ -191,7 +191,7 @@ class TokenRoute(_Route):
 
     def _text_request(self, prompt: Prompt, sampling: Sampling) -> Request:
         tokens = self.prompt_tokens(prompt)
-        maximum = self.room(prompt, tokens)
+        maximum = self.room(prompt, len(tokens))
         fields = {
             **_sampling_fields(prompt, sampling),
             "prompt": tokens,
@@ -269,8 +269,8 @@ class ChatRoute(_Route):
         return self._chat_request(prompt, fields)
 
     def _chat_request(self, prompt: Prompt, fields: dict[str, Any]) -> Request:
-        length = _TEMPLATE_TOKENS + sum(self.count_tokens(message["content"]) for message in prompt.messages)
-        maximum = min(prompt.max_tokens, self.context - length)
+        length = TEMPLATE_TOKENS + sum(self.count_tokens(message["content"]) for message in prompt.messages)
+        maximum = self.room(prompt, length)
         fields = {**fields, "messages": list(map(dict, prompt.messages))}
         fields["max_completion_tokens" if self._at_openai else "max_tokens"] = maximum
         if prompt.thinking is not None and not self._at_openai:

@@ -62,7 +62,7 @@ def generate(
     rows = []
     for index, prompt in enumerate(prompts):
         tokens = engine.prompt_tokens(prompt)
-        if (room := engine.room(prompt, tokens)) < 1:
+        if (room := engine.room(prompt, len(tokens))) < 1:
             yield index, prompt_too_long(len(tokens), engine.context)
             continue
         generator = torch.Generator(load().model.device).manual_seed(prompt.seed)

@@ -128,7 +128,7 @@ class VllmEngine(Engine):
         requests: dict[int, Request] = {}
         for index, prompt in enumerate(prompts):
             tokens = self.prompt_tokens(prompt)
-            if (room := self.room(prompt, tokens)) < 1:
+            if (room := self.room(prompt, len(tokens))) < 1:
                 yield index, prompt_too_long(len(tokens), self.context)
             else:
                 requests[index] = tokens, common | {"max_tokens": room, "seed": prompt.seed}

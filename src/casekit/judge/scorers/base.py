@@ -82,8 +82,6 @@ def verdict_of_log_odds(log_odds: Sequence[float | Failure], windowed: bool) -> 
 
 AS_A_VERDICT = r"\b(?!\W{0,6}(?:or\b|/)|(?<=no)(?: \w+){0,2} (?:error|mistake|issue|problem)s?\b)"
 """Follows a verdict's word. "Yes or No" is the instruction quoted back, and "No errors" is no No."""
-# Allowed for the chat template's own tokens, which a server does not show us.
-TEMPLATE_TOKENS = 128
 
 
 class GenerativeScorer(ModelScorer[Prepared]):

@@ -12,12 +12,12 @@ from casekit.data.delimiters import without_answer_tags
 from casekit.data.scored import Verdict
 from casekit.data.tokens import Message
 from casekit.data.turn_steps import context_of
-from casekit.engines.base import Failure
+from casekit.engines.base import TEMPLATE_TOKENS, Failure
 from casekit.engines.tree import Branch, Labels, PromptTree, Span
 from casekit.judge import prompts
 from casekit.judge.aspects import Aspect
 from casekit.judge.layout import WHOLE_TOO_LONG, common_start
-from casekit.judge.scorers.base import AS_A_VERDICT, TEMPLATE_TOKENS, GenerativeScorer, verdict_of, yes_fraction
+from casekit.judge.scorers.base import AS_A_VERDICT, GenerativeScorer, verdict_of, yes_fraction
 
 _LINE = re.compile(rf"^[^\w\n]*(?:step\s*)?(\d+)[^\w\n]+(yes|no){AS_A_VERDICT}", re.IGNORECASE | re.MULTILINE)
 _TOKENS_PER_LINE = 10

@@ -11,13 +11,13 @@ from casekit.data.delimiters import without_answer_tags
 from casekit.data.scored import Verdict
 from casekit.data.tokens import Message
 from casekit.data.turn_steps import context_of
-from casekit.engines.base import Engine, Failure
+from casekit.engines.base import TEMPLATE_TOKENS, Engine, Failure
 from casekit.errors import CasekitError
 from casekit.judge import prompts
 from casekit.judge.aspects import Aspect
 from casekit.judge.layout import window_starts
 from casekit.judge.prompts import PromptName
-from casekit.judge.scorers.base import AS_A_VERDICT, TEMPLATE_TOKENS, GenerativeScorer, verdict_of, yes_fraction
+from casekit.judge.scorers.base import AS_A_VERDICT, GenerativeScorer, verdict_of, yes_fraction
 from casekit.judge.settings import JudgeSettings
 
 # "That verdict is right" speaks of a verdict, and is none.
