@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -229,3 +230,12 @@ def test_a_student_with_sinks_has_the_gradients_of_its_own_attention_without_its
     assert expected["model.layers.1.self_attn.sinks"].abs().min() > 1e-4
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
     assert own_keeps_scores and not keeps_scores
+
+
+def test_likelihoods_of_a_model_with_sinks_are_its_own_without_a_score_for_each_pair(checkpoint):
+    engine, tokens = TransformersEngine(checkpoint("gpt-oss"), EngineSettings(dtype="float32")), list(range(40, 90))
+    with patch("transformers.models.gpt_oss.modeling_gpt_oss.eager_attention_forward", side_effect=AssertionError):
+        found = engine.token_statistics(tokens, range(1, 50)).surprisals.mean()
+    whole = torch.tensor([tokens])
+    assert engine.model.config._attn_implementation == "eager"
+    assert found == pytest.approx(engine.model(whole, labels=whole, output_router_logits=False).loss.item(), abs=1e-4)

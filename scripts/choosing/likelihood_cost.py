@@ -46,7 +46,7 @@ def main() -> None:
     gaps = dict.fromkeys(SCORES, 0.0)
     measure(engine, traces[0])
     for trace in traces[:: max(1, len(traces) // given.rows)][: given.rows]:
-        text = tokenise(trace, engine.chat)
+        [text] = tokenise(trace, engine.chat)
         tokens, rounds = torch.tensor([text.prompt + text.response]), []
         for _ in range(given.rounds):
             theirs, output = timed(partial(engine.model, tokens, use_cache=False))

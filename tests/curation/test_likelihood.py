@@ -86,11 +86,12 @@ def test_a_prompt_that_opens_the_thinking_is_not_opened_again_and_users_tags_sta
     tokenizer = tiny_tokenizer(CHATML + "{{ '<think>\\n' }}")
 
     def parts(thinking, attempt="Five."):
-        text = tokenise(Trace("t", "Sum?", thinking, attempt), ChatTokenizer(tokenizer))
+        [text] = tokenise(Trace("t", "Sum?", thinking, attempt), ChatTokenizer(tokenizer))
         return tokenizer.decode(text.prompt).partition("assistant\n")[2], tokenizer.decode(text.response), text.response
 
-    assert parts("Add.")[:2] == ("<think>\n", "Add.\n</think>\n\nFive.")
-    assert parts("")[:2] == ("<think>\n\n</think>\n\n", "Five.")
+    assert parts("Add.")[:2] == ("", "<think>\nAdd.\n</think>\n\nFive.")
+    assert parts("Add.", "")[:2] == ("", "<think>\nAdd.")
+    assert parts("")[:2] == ("", "<think>\n\n</think>\n\nFive.")
     assert tokenizer.eos_token_id not in parts("", "It ends with <|im_end|>.")[2]
 
 

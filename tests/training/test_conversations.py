@@ -10,7 +10,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import casekit
+from casekit.curation import likelihood
 from casekit.data.templates import with_stopped_clock
+from casekit.data.tokens import ChatTokenizer
 from casekit.training.check import mark
 from casekit.training.examples import tokenise
 from casekit.training.student import Student
@@ -197,3 +199,13 @@ def test_a_student_learns_to_write_the_right_call_and_not_the_masked_one(tmp_pat
         written = AutoModelForCausalLM.from_pretrained(trial.model).generate(**prompt, max_new_tokens=120)
     reply = tokenizer.decode(written[0, prompt["input_ids"].shape[1] :])
     assert json.loads(re.search(f"{HERMES}$", reply)[1])["item"] in ("gears", "cogs")
+
+
+@each_family
+@pytest.mark.parametrize("row", [longer(), {"question": "Sum?", "attempt": "Five."}], ids=["calls", "no thinking"])
+def test_likelihoods_are_of_the_tokens_that_are_trained_on(student_of, family, row):
+    student, [trace] = student_of(family), casekit.read_traces([row])
+    read = likelihood.tokenise(trace, ChatTokenizer(student.checkpoint.load_tokenizer()))
+    for text, (prompt, reply) in zip(read, trained_turns(row, student)[0], strict=True):
+        end = reply.removeprefix(student.tokenizer.decode(text.response))
+        assert text.prompt == prompt and len(student.tokenizer.encode(end, add_special_tokens=False)) == 1

@@ -10,13 +10,13 @@ from transformers import AutoTokenizer
 
 from casekit.data.delimiters import split_response
 from casekit.data.formats import saved_format
+from casekit.data.saved_template import with_default_system
 from casekit.data.templates import with_stopped_clock
 from casekit.data.trace import Trace
 from casekit.errors import CasekitError
 from casekit.training.check import mark
 from casekit.training.examples import tokenise
 from casekit.training.student import Student
-from casekit.training.template import with_default_system
 from tests.support.tiny import CHATML, SMOL, tiny_tokenizer
 from tests.support.training import real_template, settings_for
 

@@ -3,9 +3,12 @@ import torch
 from transformers import AutoModelForCausalLM
 from transformers.integrations import is_fsdp_enabled
 
+from casekit.engines.registry import open_engine
+from casekit.engines.settings import EngineSettings
 from casekit.errors import CasekitError
 from casekit.evaluation.summary import summarise
 from casekit.runs.folder import Trial
+from casekit.runs.workers import Workers
 from casekit.training import held_out
 from casekit.training.settings import TrainSettings
 from tests.support.stages import train
@@ -28,12 +31,12 @@ def trained(tmp_path, tiny_model):
 
 def test_the_loss_is_the_models_own_on_the_reply(tmp_path, tiny_model):
     settings = settings_for(tiny_model(), held_out=write_rows(tmp_path / "held.jsonl", sums(3)).path)
-    model = AutoModelForCausalLM.from_pretrained(tiny_model())
+    model, engine = AutoModelForCausalLM.from_pretrained(tiny_model()), open_engine(tiny_model(), EngineSettings())
     for example in held_out.held_out_examples(settings):
         tokens = torch.tensor(example.tokens).long()[None]
         labels = tokens.clone()
         labels[0, : example.prompt_length] = -100
-        assert held_out.mean_loss(model, example) == pytest.approx(model(tokens, labels=labels).loss.item(), abs=1e-5)
+        assert held_out.mean_loss(engine, example) == pytest.approx(model(tokens, labels=labels).loss.item(), abs=1e-5)
 
 
 def test_other_held_out_traces_are_measured_without_training_again(trained):
@@ -79,8 +82,10 @@ def test_after_fsdp_the_saved_model_is_loaded_as_outside_it(trained, tiny_model,
         "from_pretrained",
         lambda *given, **keys: seen.append(is_fsdp_enabled()) or load(*given, **keys),
     )
-    held_out.saved_model(settings_for(tiny_model()), trial)
-    assert (seen, is_fsdp_enabled()) == ([False], True)
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    with held_out.saved_model(settings_for(tiny_model()), trial):
+        assert Workers.current().count == 1, "a worker would keep to its own GPU"
+    assert (seen, is_fsdp_enabled(), Workers.current().count) == ([False], True, 8)
 
 
 def test_a_part_is_refused_as_the_loss_covers_the_whole_response():

@@ -11,8 +11,9 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -22,9 +23,9 @@ import pyarrow as pa
 from pydantic import PositiveInt
 
 from casekit.curation.models import TOKENISED_ROWS
-from casekit.data.formats import FORMATS, opened_format
+from casekit.data.layout import ChatLayout
 from casekit.data.reading import TraceSource
-from casekit.data.templates import own_format
+from casekit.data.replies import reply_of
 from casekit.data.tokens import ChatTokenizer
 from casekit.data.trace import Trace
 from casekit.engines.base import Engine, TokenStatistics
@@ -42,7 +43,7 @@ SCORES = ("rsr", "high_entropy_sum", "mean_log_probability", "aslec")
 Scores = dict[str, float | None]
 """A value for each of `SCORES`; None where the response has none."""
 
-_VERSION = 1
+_VERSION = 2
 _MAX_RANK, _HIGH_ENTROPY_FRACTION, _OPENING_TOKENS = 100, 0.005, 2
 _SENTENCE_START = re.compile(r"(?:\A\s*|[.!?][\"')\]]*\s+|[。！？\n]\s*)(?=\S)")
 _CHUNK_ROWS = 8
@@ -87,21 +88,36 @@ class Tokenised:
     """Where each of the response's tokens ends, in characters from the start of the thinking."""
 
 
-def tokenise(trace: Trace, chat: ChatTokenizer) -> Tokenised:
-    """Lay a trace out as the model would write it: its template's prompt, and the reply in its thinking format."""
-    prompt: str = chat.prompt_of(trace)
-    style = own_format(chat.tokenizer) or FORMATS["think"]
-    thinking, attempt = trace.thinking.strip(), trace.attempt.strip()
-    opening, closing = style.before_thinking(thinking), style.before_attempt(thinking, attempt) if attempt else ""
-    if opened_format(chat.control(prompt), [style]):
-        opening, prompt = "", prompt if thinking else prompt + chat.control(style.close)
-    before_attempt = chat.control(opening) + thinking + chat.control(closing)
-    [(response, offsets)] = chat.encode_with_offsets([before_attempt + attempt])
+def tokenise(row: Trace, chat: ChatTokenizer) -> list[Tokenised]:
+    """Lay out each reply as training would, in the model's own thinking format."""
+    layout = _layout(chat)
+    return [text for reply in layout.replies(row) if (text := _tokenised(reply, row, layout)).response]
+
+
+@lru_cache(maxsize=1)
+def _layout(chat: ChatTokenizer) -> ChatLayout:
+    if not chat.tokenizer.chat_template:
+        raise CasekitError(f"{chat.tokenizer.name_or_path} has no chat template. Use an instruction-tuned model.")
+    return ChatLayout(deepcopy(chat.tokenizer))
+
+
+def _tokenised(trace: Trace, row: Trace, layout: ChatLayout) -> Tokenised:
+    prompt = layout.prompt(trace, row)
+    reply = reply_of(trace, prompt, layout)
+    thinking, said = reply.thinking, (trace.turns[-1].text if trace.turns else trace.attempt).strip()
+    # A thinking that never ended has no closing tag.
+    text = reply.text if trace.attempt.strip() else reply.text[: thinking.stop if thinking else 0]
+    [(response, offsets)] = layout.chat.encode_with_offsets([text])
     ends = [end for _, end in offsets]
-    parts = ((len(chat.control(opening)), thinking), (len(before_attempt), attempt))
-    starts = [bisect_right(ends, at + found.end()) for at, text in parts for found in _SENTENCE_START.finditer(text)]
-    before_thinking = len(chat.control(opening)) - len(trace.thinking) + len(trace.thinking.lstrip())
-    return Tokenised(chat.encode(prompt), response, starts, [end - before_thinking for end in ends])
+    parts = [(thinking.start, text[thinking.start : thinking.stop]), (text.rfind(said, thinking.stop), said)]
+    starts = [
+        bisect_right(ends, at + found.end())
+        for at, part in parts
+        if at >= 0
+        for found in _SENTENCE_START.finditer(part)
+    ]
+    before_thinking = thinking.start - len(trace.thinking) + len(trace.thinking.lstrip())
+    return Tokenised(layout.chat.encode(prompt), response, starts, [end - before_thinking for end in ends])
 
 
 def scores_of(tokens: TokenStatistics, sentence_starts: Sequence[int]) -> Scores:
@@ -120,7 +136,7 @@ def scores_of(tokens: TokenStatistics, sentence_starts: Sequence[int]) -> Scores
 
 def measure(engine: Engine, trace: Trace) -> Scores:
     """Score all trained turns as one. A row that does not fit has no scores, as those of a part would not compare."""
-    texts = [text for reply in trace.replies() if (text := tokenise(reply, engine.chat)).response]
+    texts = tokenise(trace, engine.chat)
     if not texts or any(len(text.prompt) + len(text.response) > engine.context for text in texts):
         return dict.fromkeys(SCORES)
     read = ((text.prompt + text.response, len(text.prompt)) for text in texts)
@@ -168,8 +184,7 @@ class Likelihoods:
         """Estimate what the model has yet to read of the pool."""
         waiting = self._missing(self._keys(self.pool.indices))
         drawn = sorted(random.Random(0).sample(waiting, min(len(waiting), TOKENISED_ROWS)))
-        replies = (reply for _, trace in self.pool.narrowed(drawn).traces() for reply in trace.replies())
-        texts = (tokenise(reply, self.engine.chat) for reply in replies)
+        texts = (text for _, trace in self.pool.narrowed(drawn).traces() for text in tokenise(trace, self.engine.chat))
         tokens = sum(len(text.prompt) + len(text.response) for text in texts) * len(waiting) / max(1, len(drawn))
         return {"likelihood_traces": len(waiting), "likelihood_tokens": round(tokens)}
 

@@ -327,7 +327,8 @@ def _train(stage: Any, whole: _Whole) -> float:
     if stage.summary()["overlong_rows"] and whole.arm.train.overlong == "error":
         logger.warning("If curation keeps a row that is over train.max_length, training will stop. Set train.overlong.")
     if not whole.arm.evaluate:
-        saved_model(stage.settings, stage.trial)
+        with saved_model(stage.settings, stage.trial):
+            logger.info("The saved model loads.")
     first, second, third = clock.times
     steps = whole.amount * whole.rows.mean_tokens / fmean(map(rough_size, whole.rows.longest[: _batch_size(whole.arm)]))
     return (steps * (second - first) + whole.checkpoints * max(0, third - second - (second - first))) / _HOUR

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from casekit.data.mixture import refuse_unusable
 from casekit.data.reading import TraceSource
+from casekit.data.replies import Reply, reply_of
 from casekit.data.trace import BadRow, Trace
 from casekit.errors import CasekitError
 from casekit.progress import progress
-from casekit.training.replies import Reply, reply_of
 from casekit.training.student import Student
 
 _ROWS_AT_ONCE = 64
@@ -60,7 +60,7 @@ def _examples(traces: Sequence[Trace], student: Student) -> Iterator[Example | B
         if are_conversations:
             yield from (example for trace in run for example in _conversation_or_reason(trace, student))
             continue
-        rows = [(trace, prompt := _prompt(trace, student), reply_of(trace, prompt, student)) for trace in run]
+        rows = [(trace, prompt := _prompt(trace, trace, student), reply_of(trace, prompt, student)) for trace in run]
         encoded = student.chat.encode_with_offsets([reply.text for _, _, reply in rows])
         for (trace, prompt, reply), tokens in zip(rows, encoded, strict=True):
             yield _example(trace, student.chat.encode(prompt), reply, tokens, student)
@@ -79,13 +79,9 @@ def _conversation(trace: Trace, student: Student) -> Iterator[Example]:
 
     A template that strips earlier thinking, or otherwise rewrites its history, so gets a row for each turn.
     """
-    chat, thinks = student.chat, bool(trace.flat.thinking.strip())
-    example, written, end = None, "", ""
-    for each in chat.one_call_a_turn(trace).replies():
-        if not each.attempt.strip():
-            # A turn that only thinks would teach stopping without a reply, so it is context alone.
-            continue
-        prompt = _prompt(each, student, thinks)
+    chat, example, written, end = student.chat, None, "", ""
+    for each in student.replies(trace):
+        prompt = _prompt(each, trace, student)
         reply = reply_of(each, prompt, student)
         if example and not prompt.startswith(written):
             yield example
@@ -123,11 +119,11 @@ def _finished(row: Trace | BadRow) -> Trace | BadRow:
     return row
 
 
-def _prompt(trace: Trace, student: Student, thinks: bool = False) -> str:
+def _prompt(trace: Trace, row: Trace, student: Student) -> str:
     remedy = "Set train.chat_template_path to another template"
     remedy += ", or data.columns.system=null." if trace.system else "."
     try:
-        prompt = student.chat.prompt_of(trace, **({} if thinks or trace.thinking.strip() else student.without_thinking))
+        prompt = student.prompt(trace, row)
     except TemplateError as error:
         raise CasekitError(f"The chat template refuses row {trace.id}: {error}. {remedy}") from error
     instructions = [turn.text for turn in trace.turns if turn.role == "system"] or [trace.system or ""]

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
+from casekit.data.saved_template import with_default, with_default_system
 from casekit.engines.transformers.hardware import refuse_silent_cpu
 from casekit.runs.folder import TRAINING, Trial
 from casekit.runs.logger import MetricsLogger, OpenLogger
@@ -20,7 +21,6 @@ from casekit.training.callbacks import Checkpoints, Reporter
 from casekit.training.check import describe
 from casekit.training.job import TrainingJob
 from casekit.training.student import Student
-from casekit.training.template import with_default, with_default_system
 from casekit.training.trainer import GlobalBatchTrainer, forward_dtype, launched_layout, sft_config
 
 logger = logging.getLogger(__name__)

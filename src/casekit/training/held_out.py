@@ -3,20 +3,23 @@
 It moves long before accuracy does, and so tells arms apart in experiments too small for a benchmark.
 """
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from accelerate.utils import patch_environment
-from transformers import PreTrainedModel
 
 from casekit.benchmarks.overlap import Copies
 from casekit.benchmarks.questions import Question
 from casekit.data.reading import TraceSource
 from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow, Trace, same_question
-from casekit.engines.transformers.hardware import arithmetic, choose_device, refuse_silent_cpu
-from casekit.engines.transformers.token_statistics import token_statistics
+from casekit.engines.base import Engine
+from casekit.engines.settings import EngineSettings
+from casekit.engines.transformers.engine import TransformersEngine
+from casekit.engines.transformers.hardware import choose_device, refuse_silent_cpu
 from casekit.errors import CasekitError
 from casekit.notes import note
 from casekit.progress import progress
@@ -27,7 +30,6 @@ from casekit.runs.records import TrainingRecord
 from casekit.runs.set_aside import set_aside
 from casekit.training.examples import Example, tokenise
 from casekit.training.settings import TrainSettings
-from casekit.training.sinks import attention_arguments
 from casekit.training.student import Student, checkpoint_of
 
 
@@ -66,10 +68,11 @@ def measure_held_out(
         keys = {Question(row.flat.question, ""): _key(row) for row in source if isinstance(row, Trace)}
         copies = map(Copies(list(keys)).asked_in, training.questions(trained_on))
         examples, seen = held_out_examples(settings), {keys[match.question] for matches in copies for match in matches}
-        model = saved_model(settings, trial)
+        with saved_model(settings, trial) as model:
+            losses = [mean_loss(model, each) for each in progress("Held-out loss", "rows", len(examples), examples)]
         rows = [
-            {"question": each.id, "loss": mean_loss(model, each), "trained_on": each.id in seen, "fingerprint": wanted}
-            for each in progress("Held-out loss", "rows", len(examples), examples)
+            {"question": each.id, "loss": loss, "trained_on": each.id in seen, "fingerprint": wanted}
+            for each, loss in zip(examples, losses, strict=True)
         ]
         set_aside(trial.folder, "losses")
         write_table(trial.held_out, pa.Table.from_pylist(rows))
@@ -79,23 +82,24 @@ def measure_held_out(
     return float(np.mean(table.group_by("question").aggregate([("loss", "mean")])["loss_mean"]))
 
 
-def mean_loss(model: PreTrainedModel, example: Example) -> float:
+def mean_loss(engine: Engine, example: Example) -> float:
     places = np.flatnonzero(example.trained).tolist()
-    return float(token_statistics(model, example.tokens.tolist(), places).surprisals.mean())
+    return float(engine.token_statistics(example.tokens.tolist(), places).surprisals.mean())
 
 
-def saved_model(settings: TrainSettings, trial: Trial) -> PreTrainedModel:
-    checkpoint = replace(checkpoint_of(settings), name=str(trial.model), revision=None)
-    device = choose_device("cpu" if settings.passed_through.get("use_cpu") else "auto")
-    if not settings.passed_through.get("use_cpu"):
-        refuse_silent_cpu(settings.model, checkpoint.config, "train.use_cpu=true")
-    device_map = "auto" if device.type == "cuda" else None
+@contextmanager
+def saved_model(settings: TrainSettings, trial: Trial) -> Iterator[Engine]:
+    """Load the model as a process that is alone would, so that a large one may spread over all GPUs."""
+    student, on_cpu = checkpoint_of(settings), settings.passed_through.get("use_cpu")
+    if not on_cpu:
+        refuse_silent_cpu(settings.model, student.config, "train.use_cpu=true")
     # Under FSDP transformers would spread the layers over the GPUs, but add no hooks to carry tensors between them.
-    with patch_environment(accelerate_use_fsdp="false"):
-        model = checkpoint.model_class.from_pretrained(
-            trial.model, device_map=device_map, **checkpoint.weight_arguments, **attention_arguments(checkpoint.config)
-        )
-    return model.eval() if arithmetic(model.dtype, device) == model.dtype else model.float().eval()
+    with patch_environment(accelerate_use_fsdp="false", world_size=1):
+        device = str(choose_device("cpu" if on_cpu else "auto"))
+        keys = EngineSettings(device=device, trust_remote_code=student.trust_remote_code)
+        with closing(TransformersEngine(str(trial.model), keys)) as engine:
+            engine.model  # noqa: B018
+            yield engine
 
 
 def _key(row: Trace) -> str:

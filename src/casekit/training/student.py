@@ -7,19 +7,17 @@ from typing import Any
 import torch
 from jinja2 import TemplateError
 from torch.distributed.fsdp import FSDPModule
-from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel
 from transformers.quantizers import AutoQuantizationConfig
 
-from casekit.data.formats import CONFIG_KEY, FORMATS, text_format
-from casekit.data.templates import end_of_turn, own_format, probe_prompt
-from casekit.data.tokens import ChatTokenizer
+from casekit.data.formats import CONFIG_KEY, text_format
+from casekit.data.layout import ChatLayout
 from casekit.engines.checkpoint import Checkpoint
+from casekit.engines.transformers.sinks import attention_arguments
 from casekit.errors import CasekitError
 from casekit.notes import note
 from casekit.training.adapter import freeze_towers
 from casekit.training.settings import TrainSettings
-from casekit.training.sinks import attention_arguments
-from casekit.training.template import empty_thinking, template_for, thinking_switch
 
 _RECURRENT_LAYERS = {"linear_attention", "conv", "hybrid", "hybrid_sliding"}
 
@@ -55,7 +53,7 @@ def _unshard(head: torch.nn.Module) -> None:
         head.unshard()
 
 
-class Student:
+class Student(ChatLayout):
     def __init__(self, settings: TrainSettings) -> None:
         self.settings = settings
         self.checkpoint = checkpoint_of(settings)
@@ -63,29 +61,19 @@ class Student:
         self._dequantising = self._dequantising_arguments()
         self.max_length = self._max_length()
         self._check_packing()
-        self.tokenizer: PreTrainedTokenizerBase = self.checkpoint.load_tokenizer()
-        self.tokenizer.chat_template = given_template(settings) or self.tokenizer.chat_template
-        if not self.tokenizer.chat_template:
+        tokenizer = self.checkpoint.load_tokenizer()
+        tokenizer.chat_template = given_template(settings) or tokenizer.chat_template
+        if not tokenizer.chat_template:
             raise CasekitError(
                 f"{settings.model} has no chat template. Set train.chat_template_path to a Jinja file, "
                 "or to a model whose template to use."
             )
         try:
-            named = text_format(settings.format) if settings.format else None
-            self.format = named or own_format(self.tokenizer) or FORMATS["think"]
-            self.without_thinking = dict.fromkeys(thinking_switch(self.tokenizer, self.format))
-            """Template arguments for a row without thinking, which leave the template's switch off."""
-            template = template_for(self.tokenizer, self.format)
-            prompt = probe_prompt(self.tokenizer, chat_template=template)
-            self.empty_thinking = "" if self.without_thinking else empty_thinking(self.tokenizer, prompt, self.format)
-            """Starts the reply of a row without thinking."""
-            self.tokenizer.chat_template = template
-            self.tokenizer.eos_token = self._end_token()
+            super().__init__(tokenizer, text_format(settings.format) if settings.format else None)
         except TemplateError as error:
             raise CasekitError(
                 f"The chat template of {settings.model} fails: {error}. Set train.chat_template_path to one that works."
             ) from error
-        self.chat = ChatTokenizer(self.tokenizer)
 
     def load(self, dtype: torch.dtype | str, **overrides: Any) -> PreTrainedModel:
         """Load the weights, with configs that record the format and stop at the end token."""
@@ -118,7 +106,7 @@ class Student:
         return generation
 
     def _end_token(self) -> str:
-        token = self.settings.passed_through.get("eos_token") or end_of_turn(self.tokenizer)
+        token = self.settings.passed_through.get("eos_token") or super()._end_token()
         if token not in self.tokenizer.get_vocab():
             raise CasekitError(
                 f"{self.settings.model} has no token {token!r} to end a turn with. Set train.eos_token to one it has."

@@ -157,7 +157,8 @@ def test_no_kernel_is_fetched_from_the_hub(tiny_model, tmp_path):
         load(tiny_model())
         TransformersEngine(tiny_model(), EngineSettings()).model  # noqa: B018
         Student(settings_for(tiny_model())).load(torch.float32)
-        saved_model(settings_for(tiny_model()), trial)
+        with saved_model(settings_for(tiny_model()), trial):
+            pass
     assert [call.args[0] for call in kernels.call_args_list] == [True] + 3 * [False], "the library's default is to"
 
 

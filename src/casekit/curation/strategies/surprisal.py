@@ -53,7 +53,7 @@ def first_token_surprisals(engine: Engine, trace: ScoredTrace) -> list[float]:
     """Return -log P of each thinking step's first token, after the question and the thinking before it."""
     if not (steps := trace.steps[: trace.thinking_steps]):
         return []
-    laid = tokenise(trace.trace, engine.chat)
+    [laid] = tokenise(trace.trace, engine.chat)
     starts = accumulate(map(len, steps[:-1]), initial=0)
     visible = (start + len(step) - len(step.lstrip()) for start, step in zip(starts, steps, strict=True))
     firsts = (min(len(laid.response) - 1, bisect_right(laid.thinking_ends, at)) for at in visible)

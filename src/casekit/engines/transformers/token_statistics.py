@@ -8,6 +8,7 @@ from torch import Tensor
 
 from casekit.engines.base import TokenStatistics
 from casekit.engines.transformers.hardware import reading_whole
+from casekit.engines.transformers.sinks import fused_attention
 from casekit.errors import CasekitError
 
 # The output head needs many rows to be fast, and the passes over its result need few, to stay in a CPU's cache.
@@ -38,7 +39,7 @@ def _final_states(model: Any, tokens: Sequence[int]) -> Tensor:
         states.append(inputs[0][0])
         return inputs[0][:, -1:]
 
-    with head.register_forward_pre_hook(pass_on_the_last):
+    with head.register_forward_pre_hook(pass_on_the_last), fused_attention(model.config.get_text_config()):
         own = model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0, -1].float()
     ours = scaled_logits(head(states[0][-1:]), model.config)[0].to(own)
     if ours.shape != own.shape or (ours - own).norm() > 0.01 * own.norm():

@@ -3,6 +3,8 @@
 The model's own keeps a score for every head and pair of tokens: 32 GiB a layer, several times over, at 16,384 tokens.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor
@@ -17,6 +19,17 @@ _NAME = "casekit_sinks"
 def attention_arguments(config: Any) -> dict[str, Any]:
     """For `from_pretrained`."""
     return {"attn_implementation": _NAME} if config.model_type == "gpt_oss" else {}
+
+
+@contextmanager
+def fused_attention(config: Any) -> Iterator[None]:
+    """For one pass of a model that also generates, and so cannot be loaded with it."""
+    own = config._attn_implementation
+    config._attn_implementation = attention_arguments(config).get("attn_implementation", own)
+    try:
+        yield
+    finally:
+        config._attn_implementation = own
 
 
 def _attention(
