@@ -144,12 +144,15 @@ class Settings(BaseModel):
     def is_incidental(self, key: str) -> bool:
         return key in type(self).model_fields and Incidental in type(self).model_fields[key].metadata
 
+    def given(self, unused: Collection[str] = ()) -> dict[str, Any]:
+        """Return the keys that a recipe needs to give these settings."""
+        return self.model_dump(mode="json", exclude_defaults=True, exclude=set(unused))
+
     def deciding(self, unused: Collection[str] = ()) -> dict[str, Any]:
         """Return the keys that can change a result and differ from their defaults, so that a new key changes none."""
-        given = self.model_dump(mode="json", exclude_defaults=True, exclude=set(unused))
         return {
             key: inner.deciding() if isinstance(inner := getattr(self, key), Settings) else value
-            for key, value in given.items()
+            for key, value in self.given(unused).items()
             if not self.is_incidental(key)
         }
 

@@ -42,6 +42,10 @@ def bootstrap_metrics(
         for name in values
         if (defined := [value for sample in drawn if (value := sample[name]) is not None])
     }
+    # Where every draw is all or nothing, the bootstrap would claim certainty.
+    for name in [name for name, (low, high) in intervals.items() if low == high and low in (0, 1)]:
+        found = bounded(intervals[name][0], np.ones(1), len(set(questions)))
+        intervals[name] = [found.low, found.high]
     return {**values, "intervals": intervals}
 
 

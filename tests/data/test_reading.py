@@ -197,7 +197,7 @@ def test_a_path_may_start_at_home_and_hold_spaces(jsonl, tmp_path, monkeypatch):
 
 
 def test_other_columns_fit_their_schema_and_hold_no_response(jsonl):
-    base = {"question": Q, "response": A, "messages": [USER, ASSISTANT]}
+    base = {"question": Q, "response": ASSISTANT["content"], "messages": [USER, ASSISTANT]}
     traces = source(jsonl([base | {"error": 2, "meta": {"a": 1}}, base | {"error": "N/A", "meta": {"b": "x"}}]))
     assert pa.Table.from_pylist([trace.columns for trace in traces], traces.columns_schema).to_pylist() == [
         {"error": "2", "meta": {"a": 1, "b": None}},

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from casekit.defects.loops import find_loops
+from casekit.data.loops import find_loops
 
 BEFORE, AFTER = "Seven sixes are 42.\n\n", "\n\nSo there are 42 buns."
 DOUBT = "Perhaps the trays are not all full, so I should count them again."

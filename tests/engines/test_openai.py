@@ -419,6 +419,8 @@ def test_the_commands_defaults_work_with_a_reasoning_model(server, tmp_path, cap
     command("generate", server, tmp_path, *teacher, "generate.context=4096")
     result = json.loads(capsys.readouterr().out)["arms"]["default"]
     assert result["responses"] == 3 and {"temperature", "top_p"} <= set(re.findall(r"\w+", str(result["notes"])))
+    command("generate", server, tmp_path, *teacher, "generate.context=4096", "data.limit=2")
+    assert set(result["notes"]) <= set(json.loads(capsys.readouterr().out)["arms"]["default"]["notes"])
 
 
 def test_a_reply_that_was_still_thinking_is_cut_off(server):
@@ -427,7 +429,7 @@ def test_a_reply_that_was_still_thinking_is_cut_off(server):
     assert (reply.text, reply.finish, reply.tokens, notes) == ("", "length", 50, [])
 
 
-@pytest.mark.parametrize("keys", [{"temperature": 0.6}, {"temperature": 1, "top_p": 0.9}])
+@pytest.mark.parametrize("keys", [{"temperature": 0.6}, {"temperature": 0}, {"temperature": 1, "top_p": 0.9}])
 def test_sampling_that_the_user_chose_is_never_left_out(server, keys):
     server.answer = reasoning_model
     with pytest.raises(CasekitError, match=[*keys][-1]):
@@ -505,3 +507,10 @@ def test_keys_that_would_be_ignored_or_would_leak_are_refused(server, keys, mess
     with pytest.raises(CasekitError, match=message) as raised:
         _ = Judge(**{"model": "served", **keys}).scorer
     assert KEY not in str(raised.value)
+
+
+def test_a_prompt_that_the_server_refuses_leaves_no_verdict_to_come(server, judge):
+    server.answer = reasoning_model
+    with judge(method="reasoning") as judging:
+        judging.score("Q?", STEPS)
+        assert judging.score("Forbidden?", STEPS[:1]).failed and judging.met_failures and judging.is_settled

@@ -1,6 +1,6 @@
 import pytest
 
-from casekit.evaluation.comparison import Measured, compare
+from casekit.evaluation.comparison import Measured, NamedJudge, compare
 from casekit.evaluation.measures import trades
 from casekit.evaluation.summary import summarise
 from casekit.integrations.wandb.stages import comparison_tables
@@ -10,6 +10,7 @@ from tests.support.scripted_engine import write_jsonl
 
 def arm(name, right=50, seeds=3, measure="accuracy", questions=100, **keys):
     runs = [{f"q{n}": float(n < right) for n in range(questions)} for _ in range(seeds)]
+    keys |= {key: NamedJudge(value) for key, value in keys.items() if key.endswith("_by") and isinstance(value, str)}
     return Measured(
         name, {("math", measure): runs}, trained=True, **({"role": "judged"} if "curated_by" in keys else {}), **keys
     )
@@ -83,8 +84,8 @@ def test_one_question_tells_nothing():
 
 @pytest.mark.parametrize(("other", "is_compared"), [("one", True), ("another", False), (None, True)])
 def test_two_judges_of_one_name_are_not_compared(other, is_compared):
-    keys = {"measure": "coherence", "scored_by": "m"}
-    found = compare([arm("s1k", judge="one", **keys), arm("case", judge=other, curated_by="j", **keys)])
+    one, two = ({"measure": "coherence", "scored_by": NamedJudge("m", each)} for each in ("one", other))
+    found = compare([arm("s1k", **one), arm("case", curated_by="j", **two)])
     assert bool(found["comparisons"]) == is_compared != bool(found["not_compared"])
 
 
@@ -114,3 +115,12 @@ def test_arms_are_not_called_alike_on_too_few_questions():
         return trade["sentence"]
 
     assert "as accurate" in said(400) and "as accurate" not in said(8)
+
+
+def test_one_judge_under_two_names_is_known_to_have_scored_its_own_choice():
+    keys = {"measure": "coherence", "scored_by": NamedJudge("out/judge", "one")}
+    warned = [
+        only(arm("s1k", **keys), arm("case", curated_by=NamedJudge("out", each), **keys))["warnings"]
+        for each in ("one", "another")
+    ]
+    assert len(warned[0]) == len(warned[1]) + 1

@@ -109,10 +109,21 @@ def test_the_curating_judge_is_known_from_the_run_folder(evaluated, made_by, tmp
 
 
 def test_an_arm_that_another_judge_rated_is_not_ranked(evaluated, script):
-    script("other", lambda prompt: "Faithfulness: 5 Coherence: 5 Utility: 5 Factuality: 5")
+    script("other", lambda prompt: "Faithfulness: 5 Coherence: 5 Utility: 5 Factuality: 5").identity = {
+        "weights": "other"
+    }
     raters = {"a": "rater", "b": "rater", "c": "other"}
     summary = summarise(
         [evaluated(arm, 20, ratings=(3, 3), frs={"judge": {"model": by}}) for arm, by in raters.items()]
     )
     assert list(summary["rankings"]["overall"]["arms"]) == ["a", "b"]
     assert any(note.startswith("c is not ranked") for note in summary["notes"])
+
+
+@pytest.mark.parametrize(
+    "keys", [{"limit": 10}, {"frs": {"judge": {"model": "rater", "max_tokens": 99}}}], ids=["questions", "judge"]
+)
+def test_arms_are_ranked_only_on_the_same_questions_by_the_same_judge(evaluated, keys):
+    usual = {"frs": {"judge": {"model": "rater"}}}
+    summary = summarise([evaluated("a", 20, **usual), evaluated("b", 10, **usual), evaluated("c", 9, **usual | keys)])
+    assert list(summary["rankings"]["overall"]["arms"]) == ["a", "b"]

@@ -202,3 +202,47 @@ def test_an_unmarked_last_sentence_that_holds_the_gold_is_not_called_wrong():
         for n in ("326.5", "1326.5")
     ]
     assert list(casekit.inspect(rows).rows["answer"]) == ["ungradable", "wrong"]
+
+
+@pytest.mark.parametrize("beside", [{}, {"question": "Why?"}])
+def test_a_thinking_in_the_messages_is_not_lost_to_a_column_with_the_write_up(beside):
+    rows = [{"messages": turns("Why?", "<think>Hm.</think>So."), "response": "So.", **beside}]
+    with pytest.raises(casekit.CasekitError, match=r"columns\.messages=messages"):
+        list(casekit.read_traces(rows))
+    assert [each.thinking for each in casekit.read_traces(rows, columns={"messages": "messages"})] == ["Hm."]
+    assert [each.thinking for each in casekit.read_traces(rows, columns={"thinking": None})] == [""]
+
+
+@pytest.mark.parametrize("earlier", [[], ["Hi", "Hello."]])
+def test_two_thinkings_are_refused_however_many_turns_there_are(earlier):
+    rows = [{"messages": turns(*earlier, "Why?", "<think>Hm.</think>So."), "thinking": each} for each in ("Hm.", "No.")]
+    assert casekit.inspect(rows).summary["unusable_rows"] == 1
+
+
+def test_turns_that_are_not_trained_neither_fail_a_set_nor_use_up_a_fraction():
+    def judge(question, steps):
+        return [0.0 if "wrong" in step else 0.6 if "weak" in step else 0.9 for step in steps]
+
+    def row(n):
+        messages = turns(f"Why {n}?", "A long and wrong try. " * 9, "No.", "weak", "More.", "So.", "And?", "<think>Hm")
+        return {"messages": [each | {"weight": 0} if at in (1, 7) else each for at, each in enumerate(messages)]}
+
+    rows = list(map(row, range(10)))
+    assert len(casekit.curate(rows, judge=judge).dataset) == 10
+    assert casekit.curate(rows, judge=judge, drop_fraction=0.5).summary["steps_masked"] == 10
+
+
+@pytest.mark.parametrize("keys", [{"deduplicate": True}, {"drop_defects": ["duplicate", "near_duplicate"]}])
+@pytest.mark.parametrize("fault", [{"finish_reason": "length"}, {"response": "I am ChatGPT, made by OpenAI. {}"}])
+def test_every_filter_keeps_the_copy_that_inspection_keeps(keys, fault):
+    text = " ".join(f"Cell {n} becomes {n * n % 97} after {n**3} rounds." for n in range(19))
+    sound = {"id": "sound", "question": "What becomes of the cells?", "response": text, "finish_reason": "stop"}
+    rows = [sound | {"id": "faulty"} | {key: value.format(text) for key, value in fault.items()}, sound]
+    assert not casekit.inspect(rows).rows["defects"][1]
+    assert list(casekit.curate(rows, strategy="none", **keys).dataset["id"]) == ["sound"]
+
+
+def test_a_runaway_is_not_right_for_the_grader_either(tmp_path):
+    response = "So we have 12 apples. " * 400
+    found = evaluated(tmp_path, one=[{"question": "How many?", "response": response, "gold": "12"}])
+    assert found["arms"]["one"]["benchmarks"]["quiz"]["accuracy"]["value"] == 0 and not casekit.grade(response, "12")

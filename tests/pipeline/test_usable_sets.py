@@ -41,7 +41,7 @@ def test_traces_that_were_cut_off_are_left_out_and_counted_unless_asked_for(fres
     *_, counted = fresh("curate")["arms"]["pruned"]["filters"]
     assert counted["removed"] == {"it was cut off in its thinking": 1, "it was cut off at the token limit": 1}
     assert len(rows(fresh)) == 1
-    assert read_curation(Trial(fresh.out, "plain", 0)).record.role == "baseline"
+    assert read_curation(Trial(fresh.out, "plain", 0)).record.role() == "baseline"
     fresh("curate", "curate.keep_cut_off=true")
     assert rows(fresh)[1]["messages"][-1]["content"] == "<think>\nWe add, and"
 

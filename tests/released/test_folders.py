@@ -150,7 +150,12 @@ def test_its_fitted_judge_scores_as_it_did(casekit):
     assert Judge("fitted/judge").score(*PROBE)["relevance"] == pytest.approx(stored["relevance"], abs=1e-4)
 
 
-def test_its_models_serve_a_renamed_arm_and_an_edit_that_changes_no_token(casekit, as_made, no_weights):
+def test_its_models_serve_a_renamed_arm_and_an_edit_that_changes_no_token(casekit, as_made, monkeypatch):
+    def only_trained_models(engine, *given, load=TransformersEngine._load):
+        assert engine.checkpoint.name.endswith("seed-0/model"), "the edited file is also held out, and is read again"
+        return load(engine, *given)
+
+    monkeypatch.setattr(TransformersEngine, "_load", only_trained_models)
     Path("traces.jsonl").write_text(Path("traces.jsonl").read_text() + "\n")
     first = casekit("run", "recipe.yaml", *as_made, "train.weight_decay=0.0", "--json")
     Path("recipe.yaml").write_text(Path("recipe.yaml").read_text().replace("pruned:", "renamed:"))

@@ -21,7 +21,7 @@ from casekit.runs.records import CurationRecord, EvaluationRecord, Source
 
 class GatedText:
     def __init__(self, run: Path, planned: Sequence[str] = ()) -> None:
-        """`planned` are the benchmarks that the recipe evaluates on. They count before any evaluation has run."""
+        """`planned` are the benchmarks that the recipe names. They count before any stage has run."""
         self.run, self.planned = run, planned
 
     @cached_property
@@ -33,7 +33,9 @@ class GatedText:
             for row in read_rows(file.with_name("samples.parquet"), ["benchmark", "question", "choices"])
             if row["benchmark"] in record.gated
         }
-        for entry in self.planned:
+        sections = (record.settings.curate.get("decontaminate") for _, record in self._curations())
+        earlier = (entry for each in sections if isinstance(each, dict) for entry in each["benchmarks"])
+        for entry in dict.fromkeys([*self.planned, *earlier]):
             # A benchmark that cannot be loaded is the evaluation's to report.
             with suppress(CasekitError):
                 [(name, path)] = name_files([entry]).items()
@@ -64,12 +66,16 @@ class GatedText:
         """Return the ids of the source's rows that any arm's decontamination found to copy a gated question."""
         return {
             row["id"]
-            for file in [*self.run.glob(f"arms/*/{CURATION}"), *self.run.glob(f"arms/*/seed-*/{CURATION}")]
-            if (record := CurationRecord.read(file)) and record.source.version == source.version
+            for file, record in self._curations()
+            if record.source.version == source.version
             if (reasons := {reason for each in record.summary.filters for reason in each.get("gated_reasons", ())})
             for row in read_rows(file.with_name("decisions.parquet"), ["id", "reason"])
             if row["reason"] in reasons
         }
+
+    def _curations(self) -> list[tuple[Path, CurationRecord]]:
+        files = [*self.run.glob(f"arms/*/{CURATION}"), *self.run.glob(f"arms/*/seed-*/{CURATION}")]
+        return [(file, record) for file in files if (record := CurationRecord.read(file))]
 
 
 def _asked(row: Mapping[str, Any]) -> str:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from casekit.benchmarks.gated import GatedText
 from casekit.benchmarks.overlap import BenchmarkFinder
 from casekit.curation.answers import Answered, check_by_rule
 from casekit.curation.budget import rough_size
 from casekit.curation.filters.defects import DEFECTS, DefectFinder, Findings, excerpt
-from casekit.data.labelled import is_labelled
 from casekit.data.mixture import ORIGIN
 from casekit.data.reading import TraceSource
 from casekit.data.trace import BadRow, Trace
@@ -50,6 +50,8 @@ class Inspector:
     """What the tables call the source, unless it is a mixture."""
     count_tokens: Callable[[Trace], int] | None
     benchmarks: BenchmarkFinder | None
+    gated: GatedText | None = None
+    """What a page may not show."""
 
     def rows(self, executor: Executor, description: str) -> list[InspectedRow]:
         """Return a row for each of the source's, in order."""
@@ -75,7 +77,7 @@ class Inspector:
             language=language_of(f"{flat.thinking}\n\n{flat.attempt}"),
             answer=_answer(trace),
             benchmark=copied.name if copied else None,
-            gated=bool(copied and copied.gated) or is_labelled({**trace.columns, "id": trace.id}),
+            gated=bool(self.gated and self.gated.covers({**trace.columns, "id": trace.id, "question": flat.question})),
             is_conversation=bool(trace.turns),
             calls=sum(len(turn.calls) for turn in trace.turns),
         )

@@ -118,11 +118,12 @@ class Curation:
 
     @cached_property
     def calibration(self) -> dict[str, dict[str, Any]]:
-        """What `threshold=auto` chose for each aspect. It draws from before the filters, so that arms agree."""
+        """What `threshold=auto` chose for each aspect. It draws before the arm's own filters, so that arms agree."""
         if not self.judge or not self.calibrates or self._dry_run:
             return {}
         scorer = partial(score_many, self.judge, self.pool.executor)
-        found = calibrate(self.judge, self.pool.sample(SAMPLE, self.settings.seed), self.settings, scorer)
+        sample = self.pool.sample(SAMPLE, self.settings.seed, but=self.filters.is_copy)
+        found = calibrate(self.judge, sample, self.settings, scorer)
         refuse_blind(found, self.judge, len(thresholds_of(self.settings, self.judge)))
         return found
 

@@ -93,8 +93,8 @@ def refuse_wrecking(traces: Iterable[ScoredTrace], thresholds: Mapping[str, floa
     rows = failed = total = 0
     for trace in traces:
         failing = {each.step for each in Threshold(thresholds).failing(trace.key, trace.scores)}
-        failed += sum(len(trace.steps[step]) for step in failing - final_answer_steps(trace))
-        rows, total = rows + 1, total + sum(map(len, trace.steps))
+        failed += sum(len(trace.steps[step]) for step in failing - final_answer_steps(trace) - trace.untrained)
+        rows, total = rows + 1, total + sum(_sizes(trace, len))
     if 2 * failed > total:
         used = ", ".join(f"{threshold:.3g} on {aspect}" for aspect, threshold in thresholds.items())
         raise CasekitError(
@@ -118,8 +118,9 @@ class LowestFraction:
         """Fail this fraction of the steps, or of the `tokens`. Those of a final answer stay, and so do not count."""
         lowest, ties, sizes, total = array("d"), array("I"), array("I"), 0
         for trace in traces:
-            size = list(map(tokens, trace.steps)) if tokens else [1] * len(trace.steps)
-            total, key, spared = total + sum(size), trace.key, final_answer_steps(trace) if tokens else ()
+            size = _sizes(trace, tokens or (lambda step: 1))
+            spared = trace.untrained | (final_answer_steps(trace) if tokens else set())
+            total, key = total + sum(size), trace.key
             for step, score, _ in _lowest_aspects(aspects, trace.scores):
                 if step not in spared:
                     lowest.append(score)
@@ -137,6 +138,11 @@ class LowestFraction:
             for step, score, aspect in _lowest_aspects(self.aspects, scores)
             if (score, _tie_breaker(key, step)) <= self.last_to_fail
         ]
+
+
+def _sizes(trace: ScoredTrace, size: Callable[[str], int]) -> list[int]:
+    untrained = trace.untrained
+    return [0 if step in untrained else size(text) for step, text in enumerate(trace.steps)]
 
 
 def _lowest_aspects(aspects: list[str], scores: StepScores) -> Iterator[tuple[int, float, str]]:

@@ -10,6 +10,7 @@ from casekit.data.delimiters import bare_thinking, prompt_opened_thinking, split
 from casekit.data.endings import shown_finish, split_reply
 from casekit.data.fields import (
     TURNS_AS_TEXT,
+    TWO_THINKINGS,
     Columns,
     Field,
     Row,
@@ -87,8 +88,11 @@ def build_conversation(
         items = [{"role": "system", "content": given}, *items]
     turns = read_turns(items, formats)
     thinking = row[columns["thinking"]] if "thinking" in columns else None
-    if isinstance(thinking, str) and thinking.strip() and turns[-1].role == "assistant" and not turns[-1].thinking:
-        turns[-1:] = read_turns([turns[-1].message | {"reasoning_content": bare_thinking(thinking, formats)}], formats)
+    if isinstance(thinking, str) and (thinking := bare_thinking(thinking, formats)).strip():
+        if turns[-1].role == "assistant" and not turns[-1].thinking:
+            turns[-1:] = read_turns([turns[-1].message | {"reasoning_content": thinking}], formats)
+        elif " ".join(thinking.split()) not in " ".join(word for turn in turns for word in turn.thinking.split()):
+            raise CasekitError(TWO_THINKINGS)
     last, finish = turns[-1], finish_of(row, columns)
     if _is_bare_reply(last):
         reply = split_reply(last.message["content"] or "", finish, opened, formats)

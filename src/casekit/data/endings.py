@@ -8,7 +8,11 @@ from typing import Any, Literal
 from casekit.data.cells import bare_name
 from casekit.data.delimiters import Response, split_verbatim
 from casekit.data.formats import THINKING_FORMATS, TextFormat
+from casekit.data.loops import find_loops
 from casekit.data.trace import FinishReason
+
+# A token limit falls no earlier than the first, and the second holds several copies of the longest loop.
+_RUNAWAY, _TAIL = 2000, 24_000
 
 Ending = Literal["whole", "no_write_up", "cut_off"]
 """`no_write_up`: the model stopped by itself after its thinking."""
@@ -67,8 +71,18 @@ def is_refusal(spelt: str) -> bool:
     return bare_name(spelt) in map(bare_name, _REFUSALS)
 
 
+def _runs_away(attempt: str) -> bool:
+    """Whether a write-up loops to its end and has no box, and so never stopped."""
+    if len(attempt) < _RUNAWAY or "\\boxed" in attempt:
+        return False
+    tail = attempt.rstrip()[-_TAIL:]
+    last = next((tail[each.start :] for each in find_loops(tail) if each.end >= len(tail)), "")
+    # An answer may end on a sparse grid of digits.
+    return len(last) > 2 * _RUNAWAY or any(map(str.isalpha, last))
+
+
 def ending_of(thinking: str, attempt: str, finish: FinishReason | None, thinking_only: bool = False) -> Ending:
-    if finish in ("length", "error"):
+    if finish in ("length", "error") or (not finish and _runs_away(attempt)):
         return "cut_off"
     if attempt.strip() or thinking_only or not thinking.strip():
         return "whole"

@@ -27,6 +27,11 @@ Columns = dict[Field, str]
 # A trace of 32,768 tokens has about 1,000 steps.
 MAX_STEPS = 20_000
 
+TWO_THINKINGS = (
+    "it has one thinking in the response's tags and another beside them. Remove one; "
+    "data.columns.thinking=null leaves a column of thinking unread."
+)
+
 _TEXT_FIELDS: tuple[TraceField, ...] = ("system", "question", "thinking", "attempt", "response")
 _REPLY_FIELDS: tuple[TraceField, ...] = ("attempt", "response", "messages")
 _FIELD_OF_ROLE: dict[str, TraceField] = {"system": "system", "user": "question", "assistant": "response"}
@@ -49,10 +54,7 @@ def build_trace(
     if "response" in texts:
         response = split_reply(texts["response"], finish, opened and not thinking, formats)
         if thinking.strip() and response.thinking and thinking.split() != response.thinking.split():
-            raise CasekitError(
-                "it has one thinking in the response's tags and another beside them. Remove one; "
-                "data.columns.thinking=null leaves a column of thinking unread."
-            )
+            raise CasekitError(TWO_THINKINGS)
         thinking, attempt = thinking if thinking.strip() else response.thinking, response.attempt
         finish = shown_finish(response, finish)
     elif "attempt" not in texts and (whole := split_reply(thinking, finish, formats=formats)).format:

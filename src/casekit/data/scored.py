@@ -27,6 +27,8 @@ class Verdict:
     windowed: bool = False
     failure: str | None = None
     """Why a probability is missing."""
+    permanent: bool = False
+    """Whether another try would fail too."""
 
 
 class StepScores(dict[str, list[float | None]]):
@@ -38,6 +40,8 @@ class StepScores(dict[str, list[float | None]]):
         """The steps that were judged without some earlier ones, which did not fit the context."""
         self.failed: dict[int, str] = {}
         """The steps that could not be judged, and why."""
+        self.may_yet_come = False
+        """Whether a verdict failed just now that another try may give."""
 
     @property
     def unjudged(self) -> list[int]:
@@ -85,6 +89,7 @@ class StepScores(dict[str, list[float | None]]):
         self.failed.pop(step, None)
         if any(column[step] is None for column in self.values()):
             self.failed[step] = verdict.failure or "no verdict"
+            self.may_yet_come |= not verdict.permanent
 
 
 def content_key(question: str, steps: Sequence[str]) -> str:
@@ -137,6 +142,11 @@ class ScoredTrace:
             return cls(trace, list(turns.values()), index=index, closing=untrained, turns=list(turns))
         steps = steps_of(trace, part)
         return cls(trace, steps.all, len(steps.thinking), index=index, closing=steps.closing)
+
+    @property
+    def untrained(self) -> set[int]:
+        """The steps that are only context, which nothing is gained by removing."""
+        return set(self.closing if self.trace.turns else ())
 
     @classmethod
     def from_steps(cls, question: str, steps: Sequence[str], name: str = "", scores: StepScores | None = None) -> Self:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -13,7 +14,7 @@ from casekit.data.delimiters import split_response
 from casekit.data.fields import Columns, Field, value_at
 from casekit.data.options import LETTERS
 from casekit.data.settings import TraceField
-from casekit.data.turns import is_one_exchange, read_tools
+from casekit.data.turns import is_one_exchange, read_exchange, read_tools
 from casekit.errors import CasekitError
 
 _RESPONSE_FIELDS: tuple[TraceField, ...] = ("attempt", "response", "steps", "messages")
@@ -159,6 +160,12 @@ def refuse_unread_thinking(mapping: ColumnMapping, columns: Columns) -> None:
     taken = _response_column(mapping, columns)
     if not taken or taken == columns.get("messages") or "thinking" in (*columns, *mapping.given):
         return
+    for name in mapping.called(KNOWN_NAMES["messages"]) if mapping.given.keys().isdisjoint(_RESPONSE_FIELDS) else ():
+        if any(map(_is_exchange_with_thinking, mapping.values(name))) and not _has_tags(mapping.values(taken)):
+            raise CasekitError(
+                f"In {mapping.source}, the replies in {name!r} have a thinking that {taken!r} lacks. Read them with "
+                f"{mapping.key}.messages={name}, or leave them with {mapping.key}.thinking=null."
+            )
     for name in other_columns(mapping.names, columns):
         is_named = _NAMES_A_THINKING.search(plain_name(name)) and not _NAMES_A_REFERENCE.search(plain_name(name))
         if is_named and _is_prose(mapping.values(name)) and not _has_tags(mapping.values(taken)):
@@ -166,6 +173,14 @@ def refuse_unread_thinking(mapping: ColumnMapping, columns: Columns) -> None:
                 f"In {mapping.source}, {name!r} could be the thinking. Read it with {mapping.key}.thinking={name}, "
                 f"or leave it with {mapping.key}.thinking=null."
             )
+
+
+def _is_exchange_with_thinking(value: Any) -> bool:
+    with suppress(CasekitError):
+        turns: Any = parse_list(value)
+        text, beside = read_exchange(turns if is_conversation(turns) else []).get("assistant", ("", ""))
+        return bool(beside or split_response(text).thinking)
+    return False
 
 
 def label_column(mapping: ColumnMapping) -> str | None:

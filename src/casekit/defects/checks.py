@@ -7,11 +7,11 @@ from functools import wraps
 
 from casekit.data.endings import Ending, ending_of
 from casekit.data.formats import TEMPLATE_TOKEN
+from casekit.data.loops import find_loops
 from casekit.data.trace import Trace
 from casekit.defects import calls
 from casekit.defects.evidence import Evidence, PartName, parts
 from casekit.defects.language import language_mix
-from casekit.defects.loops import find_loops
 from casekit.defects.prose import unquoted
 
 Check = Callable[[Trace], Evidence | None]
@@ -68,8 +68,6 @@ _HOLDS_AN_ANSWER = re.compile(
     r"|answer(?: is|:) \W{0,2}\d|solution\W{0,2}:\s{0,9}\S|(?:参考|标准)答案|答案[是为：:] ?\d"
 )
 _BREAK = re.compile(r"[.!?]\s|[\n。！？]")
-# A token limit falls no earlier than the first, and the second holds several copies of the longest loop.
-_RUNAWAY, _TAIL = 2000, 24_000
 
 
 def loop(trace: Trace) -> Evidence | None:
@@ -83,19 +81,13 @@ def loop(trace: Trace) -> Evidence | None:
 
 
 def ending(trace: Trace) -> Ending:
-    """Say how a row ended. Without a finish reason, a write-up that loops to its end and has no box never stopped."""
-    found = ending_of(trace.thinking, trace.attempt, trace.finish_reason, trace.thinking_only)
-    if found != "whole" or trace.finish_reason or len(trace.attempt) < _RUNAWAY or "\\boxed" in trace.attempt:
-        return found
-    tail = trace.attempt.rstrip()[-_TAIL:]
-    last = next((tail[each.start :] for each in find_loops(tail) if each.end >= len(tail)), "")
-    # An answer may end on a sparse grid of digits.
-    return "cut_off" if len(last) > 2 * _RUNAWAY or any(map(str.isalpha, last)) else found
+    return ending_of(trace.thinking, trace.attempt, trace.finish_reason, trace.thinking_only)
 
 
 def cut_off(trace: Trace) -> Evidence | None:
     """A response that was stopped before its end."""
-    if (ended := ending(trace)) == "whole":
+    turn = max((at for at, each in enumerate(trace.turns) if each.role == "assistant"), default=None)
+    if (ended := ending(trace)) == "whole" or (turn is not None and not trace.turns[turn].is_trained):
         return None
     if ended == "no_write_up":
         reason = "it ended without a write-up"
@@ -105,7 +97,6 @@ def cut_off(trace: Trace) -> Evidence | None:
         causes = {"length": "at the token limit", "error": "by a content filter or an error"}
         reason = f"it was cut off {causes.get(trace.finish_reason or '', 'in a loop')}"
     part, text = parts(trace)[bool(trace.attempt.strip())]
-    turn = max((at for at, each in enumerate(trace.turns) if each.role == "assistant"), default=None)
     return Evidence(reason, part, max(0, len(text) - 80), len(text), turn)
 
 

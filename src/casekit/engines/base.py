@@ -43,7 +43,8 @@ NOT_FINITE = Failure("the model's output is not finite; try dtype=float32")
 CUT_OFF = Failure("the reply was cut off, or is all thinking; raise the model's max_tokens")
 NO_LABEL = Failure(
     "the judge gives Yes and No almost no probability; use an instruction-tuned model, and for one that always "
-    "thinks first, set judge.method=reasoning"
+    "thinks first, set judge.method=reasoning",
+    permanent=True,
 )
 
 

@@ -1,6 +1,6 @@
 """Asking a model for responses to questions, for evaluation and for generating data alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -45,6 +45,11 @@ class DecodingSettings(EngineSettings):
     def refuse_equal_samples(self) -> None:
         if self.samples > 1 and self.temperature == 0:
             raise ValueError(f"{self.samples} greedy samples would all be the same. Set `temperature`, such as 0.6.")
+
+    def given(self, unused: Collection[str] = ()) -> dict[str, Any]:
+        """Written out, the defaults for sampling overrule what a thinking model advises."""
+        written = self.model_fields_set.intersection(["temperature", "top_p"]).difference(unused)
+        return super().given(unused) | {key: getattr(self, key) for key in sorted(written)}
 
     @model_serializer(mode="wrap", when_used="json")
     def _without_open_choices(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:

@@ -19,6 +19,20 @@ from casekit.stats import Difference, paired_difference, question_means
 ByQuestion = dict[str, float]
 
 
+@dataclass(frozen=True)
+class NamedJudge:
+    name: str
+    hash: str | None = None
+    """Of all that decides its verdicts, where the record has it."""
+
+    def is_like(self, other: "NamedJudge | None") -> bool:
+        """Whether the two give the same verdicts. One name may stand for two servers, prompts or revisions."""
+        return other is not None and (self.hash == other.hash if self.hash and other.hash else self.name == other.name)
+
+    def shares_model(self, other: "NamedJudge | None") -> bool:
+        return other is not None and (self.name == other.name or self.is_like(other))
+
+
 @dataclass
 class Measured:
     """An arm as it is compared: each run's value on each question, and which judges had a hand in it."""
@@ -29,11 +43,9 @@ class Measured:
     model: str | None = None
     trained: bool = False
     role: Role | None = None
-    curated_by: str | None = None
-    judge: str | None = None
-    """The hash of the judge that `scored_by` names, where the record has it."""
-    scored_by: str | None = None
-    rated_by: str | None = None
+    curated_by: NamedJudge | None = None
+    scored_by: NamedJudge | None = None
+    rated_by: NamedJudge | None = None
     judge_fitted_on: Sequence[str] = ()
     held_out_seen: int = 0
     source: tuple[str, str] | None = None
@@ -130,8 +142,7 @@ def unlike(arm: Measured, against: Measured, benchmark: str, measure: str) -> st
         return f"their gold answers on {benchmark} differ. Evaluate both again."
     if ours and _seen(arm, against, benchmark) >= ours.keys():
         return f"every question of {benchmark} was in the training data. `casekit run` trains without them."
-    judges = {arm.judge, against.judge} - {None}
-    if measure_of(measure).kind == "aspect" and (arm.scored_by != against.scored_by or len(judges) > 1):
+    if measure_of(measure).kind == "aspect" and arm.scored_by and not arm.scored_by.is_like(against.scored_by):
         return "they were scored by different judges. Evaluate both again with one judge and --force."
     return None
 
@@ -235,7 +246,7 @@ def _warnings(arm: Measured, benchmark: str, measure: str, seeds: int) -> Iterat
         if arm.held_out_seen:
             yield f"{arm.name} was trained on {arm.held_out_seen:,} of the held-out questions."
     elif measure != "accuracy":
-        if arm.curated_by and arm.curated_by == arm.scored_by:
+        if arm.curated_by and arm.curated_by.shares_model(arm.scored_by):
             yield (
                 f"The judge that chose the data of {arm.name} also scored the result, so a gain may only reflect "
                 "that judge's preferences. Set evaluate.judge.model to a different judge."
@@ -246,7 +257,7 @@ def _warnings(arm: Measured, benchmark: str, measure: str, seeds: int) -> Iterat
 
 def _notes(arms: Sequence[Measured]) -> Iterator[str]:
     for arm in arms:
-        if arm.curated_by and arm.curated_by == arm.rated_by:
+        if arm.curated_by and arm.curated_by.shares_model(arm.rated_by):
             yield (
                 f"The judge that chose the data of {arm.name} also gave its Filtered Reasoning Score. "
                 "Set evaluate.frs.judge.model to a different judge."

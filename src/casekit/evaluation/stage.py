@@ -84,6 +84,7 @@ def evaluate(
         setup=evaluation.setup,
         responses=evaluation.source,
         judge=fingerprint([evaluation.judge.fingerprint, settings.part]) if evaluation.judge else None,
+        rater=evaluation.rubric_judge.fingerprint if evaluation.rubric_judge else None,
         grading=grading.VERSION,
         gated=gated,
         judge_fitted_on=evaluation.judge_fitted_on,

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from casekit.errors import CasekitError
-from casekit.evaluation.comparison import Measured, compare, unlike
+from casekit.evaluation.comparison import Measured, NamedJudge, compare, unlike
 from casekit.evaluation.metrics import as_json, benchmark_metrics
 from casekit.evaluation.missing import why_void
 from casekit.evaluation.rankings import rankings
@@ -55,7 +55,6 @@ def _curated_and_trained(stored: ArmResults) -> Measured:
         stored.name,
         trained=bool(stored.training),
         role=stored.role,
-        curated_by=record.chosen_by if record and stored.role == "judged" else None,
         source=(fingerprint(record.settings.data), record.source.version) if record else None,
         models={each.tokens_key for each in stored.training.values() if each.tokens_key},
         incidental={f"train.{key}" for each in stored.training.values() for key in _not_deciding(each)},
@@ -81,8 +80,13 @@ def _evaluated(arm: Measured, stored: ArmResults) -> tuple[dict[str, Any], list[
     pooled, first = _pooled(arm.name, records, samples), records[0]
     arm.model, arm.judge_fitted_on, arm.metrics = first.model, first.judge_fitted_on, pooled["benchmarks"]
     arm.grading = (first.grading, first.settings.get("grader"))
-    arm.scored_by, arm.rated_by = first.settings["judge"], first.settings["frs_judge"]
-    arm.judge = first.judge
+    arm.scored_by = first.settings["judge"] and NamedJudge(first.settings["judge"], first.judge)
+    arm.rated_by = first.settings["frs_judge"] and NamedJudge(first.settings["frs_judge"], first.rater)
+    if stored.curation and stored.role == "judged" and (name := stored.curation.record.chosen_by):
+        judge = stored.curation.record.settings.judge
+        arm.curated_by = NamedJudge(
+            name, fingerprint([judge.fingerprint, first.settings.get("part")]) if judge else None
+        )
     for record in records:
         arm.decontaminated &= record.decontaminated
         for benchmark, questions in record.trained_on.items():
@@ -106,7 +110,13 @@ def _rankable(arms: Sequence[Measured]) -> tuple[dict[str, int], list[str]]:
         first = next((each for each, _ in rated if each.name in percents), arm)
         causes = [why_void(arm.name, benchmark, "frs", each) for benchmark, each in arm.metrics.items()]
         differences = [unlike(arm, first, benchmark, "accuracy") for benchmark in arm.metrics]
-        differences += ["they were rated by different judges."] * (arm.rated_by != first.rated_by)
+        differences += ["they were rated by different judges."] * bool(
+            arm.rated_by and not arm.rated_by.is_like(first.rated_by)
+        )
+        # Only the most confident traces were rated, so FRS cannot be worked out again on the shared questions.
+        asked = ((own.keys(), first.golds.get(name, own).keys()) for name, own in arm.golds.items())
+        differences += ["they answered different questions."] * any(ours != theirs for ours, theirs in asked)
+        causes += ["it was trained on some of the questions."] * (arm.decontaminated and any(arm.trained_on.values()))
         causes += [each if first is arm else f"it is unlike {first.name}: {each}" for each in differences if each]
         if cause := next(filter(None, causes), None):
             notes.append(f"{arm.name} is not ranked by FRS, as {cause}")

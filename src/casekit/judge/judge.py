@@ -15,7 +15,6 @@ from casekit.data.trace import Part
 from casekit.errors import CasekitError
 from casekit.judge import prompts
 from casekit.judge.aspects import Aspect
-from casekit.judge.layout import TOO_LONG, WHOLE_TOO_LONG
 from casekit.judge.schedule import Schedule, StopRule
 from casekit.judge.scorers.base import StepScorer
 from casekit.judge.scorers.function import FunctionScorer
@@ -127,7 +126,7 @@ class Judge:
         """Count as our own what another process has judged and stored."""
         for key, scores in traces:
             self.store.remember(key, scores)
-            self._schedule.failures.update(scores.failed.values())
+            self._schedule.count_failures(scores)
         self._schedule.judged_traces += judged_traces
         self.usage.update(usage)
 
@@ -158,12 +157,12 @@ class Judge:
     @property
     def met_failures(self) -> bool:
         """Whether some step so far was left without a verdict."""
-        return bool(self._schedule.failures)
+        return self._schedule.met_failures
 
     @property
     def is_settled(self) -> bool:
         """Whether judging again would give the same: the scores are stored, and no missing one may yet come."""
-        return self.scorer.cacheable and self._schedule.failures <= {TOO_LONG, WHOLE_TOO_LONG}
+        return self.scorer.cacheable and not self._schedule.may_yet_come
 
     @cached_property
     def identity(self) -> dict[str, Any]:

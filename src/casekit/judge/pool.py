@@ -97,10 +97,12 @@ class Pool:
         statistics.warn()
         return statistics, keys
 
-    def sample(self, size: int, seed: int) -> list[tuple[str, Sequence[str]]]:
+    def sample(
+        self, size: int, seed: int, but: Callable[[Trace], bool] | None = None
+    ) -> list[tuple[str, Sequence[str]]]:
         """Draw rows at random, and return the question and steps of the usable ones."""
         drawn = sorted(random.Random(seed).sample(self.indices, min(len(self), size)))
-        return [(trace.question, trace.steps) for trace in self.usable(drawn)]
+        return [(trace.question, trace.steps) for trace in self.usable(drawn) if not (but and but(trace.trace))]
 
     def _take(self, indices: Iterable[int]) -> Iterator[tuple[int, Trace | BadRow]]:
         waiting = iter(indices)

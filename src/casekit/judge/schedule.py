@@ -32,7 +32,7 @@ class Schedule:
     def __init__(self, scorer: StepScorer[Any], store: ScoreStore) -> None:
         self.scorer, self.store = scorer, store
         self.judged_traces = 0
-        self.failures: set[str] = set()
+        self.met_failures = self.may_yet_come = False
         # Failures are tried again by the next run, not by the next pass of this one.
         self._tried: set[str] = set()
 
@@ -54,13 +54,16 @@ class Schedule:
                     if not each.pending or (stop and all(map(stop, each.traces))):
                         del opened[key]
                         closed += 1
-                        failed = each.traces[0].scores.failed
-                        self.failures.update(failed.values())
-                        if failed and not each.pending:
+                        self.count_failures(scores := each.traces[0].scores)
+                        if scores.failed and not each.pending:
                             self._tried.add(key)
                         yield from each.traces
         finally:
             self.store.flush()
+
+    def count_failures(self, scores: StepScores) -> None:
+        self.met_failures |= bool(scores.failed)
+        self.may_yet_come |= scores.may_yet_come
 
     def _admit(
         self, waiting: Iterator[ScoredTrace], opened: dict[str, _Open], stop: StopRule | None, max_lazy: int

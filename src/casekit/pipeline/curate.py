@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -46,7 +47,7 @@ class Curate(Stage):
 
     def check(self) -> None:
         if self.has_traces:
-            _refuse_own_output(self.arm.require_data(), self.folder)
+            self._refuse_replacing_a_source()
             self.key()
         elif curate_settings(self.arm).open_strategy().uses_scores:
             # A mistyped judge must not come to light after the responses are generated.
@@ -72,8 +73,7 @@ class Curate(Stage):
         used = curation.judge.usage.copy() if curation.judge else Counter()
         with resumable(self.folder, self.key()):
             curation.run(self.trial, self.begin(), self.workspace.filtered)
-        # The sets that an earlier strategy drew for each seed would stand in for this one.
-        for folder in () if curation.strategy.per_seed else sorted(self.folder.glob("seed-*")):
+        for folder in self._superseded:
             set_aside(folder, "dataset")
         return {"usage": dict(curation.judge.usage - used)} if curation.judge else {}
 
@@ -93,6 +93,27 @@ class Curate(Stage):
     @property
     def folder(self) -> Path:
         return self.arm.curated_folder(self.trial)
+
+    @property
+    def _superseded(self) -> list[Path]:
+        """Where an earlier strategy may have left a set that would pass for this one: for the arm, or for each seed."""
+        arm = self.trial.arm_folder
+        return sorted(arm.glob("seed-*")) if self.folder == arm else [arm]
+
+    def _refuse_replacing_a_source(self) -> None:
+        for name, arm in self.workspace.recipe.arms.items():
+            if not (arm.data and _is_within(arm.data, [self.folder, *self._superseded])):
+                continue
+            if name == self.trial.arm:
+                raise CasekitError(
+                    "data.path is what this curation writes, so it would overwrite its own source. "
+                    "Choose another output_dir, or another name for the arm."
+                )
+            if self.why_not_current():
+                raise CasekitError(
+                    f"Arm {name!r} reads the dataset of {self.trial.arm!r}, which this command would replace. "
+                    f"Run it first with arm={self.trial.arm}."
+                )
 
     @cached_property
     def curation(self) -> Curation:
@@ -161,17 +182,14 @@ class Score(Curate):
         return None
 
 
-def _refuse_own_output(source: DataSettings, folder: Path) -> None:
-    for mixed in sources_of(source).values():
-        _refuse_own_output(mixed, folder)
+def _is_within(source: DataSettings, folders: Sequence[Path]) -> bool:
+    """Whether any of a source's files belongs to a dataset in these folders."""
+    if any(_is_within(mixed, folders) for mixed in sources_of(source).values()):
+        return True
     if source.path is None or isinstance(source.path, Bound) or not is_local(str(source.path)):
-        return
-    written = [(folder / name).resolve() for name in RESULTS["dataset"]]
-    if any(file.resolve().is_relative_to(each) for file, _ in data_files(source) for each in written):
-        raise CasekitError(
-            f"data.path={source.path} is what this curation writes, so it would overwrite its own source. "
-            "Choose another output_dir, or another name for the arm."
-        )
+        return False
+    written = [(folder / name).resolve() for folder in folders for name in RESULTS["dataset"]]
+    return any(file.resolve().is_relative_to(each) for file, _ in data_files(source) for each in written)
 
 
 def student_tokens(curate: CurateSettings, train: TrainSettings | None) -> TokenCounter | None:

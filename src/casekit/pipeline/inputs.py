@@ -69,20 +69,18 @@ class RecipeExpectation(Expectation):
         if record.inputs is None:
             return self._unlike_latest_seed(trial, stage, record)
         arm, stored = self.recipe.all_arms[trial.arm], record.inputs
-        if not _asks_for(arm, stage):
+        # `casekit curate` needs no section.
+        is_implied = stage == "curate" and arm.data and not (arm.train or any(k.startswith("curate.") for k in stored))
+        if not (_asks_for(arm, stage) or is_implied):
             # A command for other stages says nothing of this one's keys.
             causes = [self._edit(each, None) for each in stored.values()]
             causes.append(self._unlike_latest_seed(trial, stage, record))
         else:
             wanted = _keys(arm, stage, not isinstance(record, CurationRecord) or record.chosen_by is not None)
             # A value that was the default when the result was made is not among its inputs.
-            used = dict(_flattened("", record.settings.to_dict())) if isinstance(record, CurationRecord) else {}
+            used = dict(_flattened("", _settings_of(record)))
             new = [key for key, value in wanted.items() if used.get(key) != value]
             causes = [self._difference(key, stored.get(key), wanted) for key in dict.fromkeys([*stored, *new])]
-            if isinstance(record, EvaluationRecord) and arm.evaluate:
-                # Written out, their defaults overrule what a thinking model advises.
-                given = sorted({"temperature", "top_p"} & arm.evaluate.model_fields_set & record.settings.keys())
-                causes += [f"evaluate.{k} has changed" for k in given if record.settings[k] != getattr(arm.evaluate, k)]
         return ", and ".join(dict.fromkeys(filter(None, causes))) or None
 
     def remedy(self, trial: Trial, stage: StageName) -> str:
@@ -124,6 +122,12 @@ class RecipeExpectation(Expectation):
         beside_run = os.path.normpath(self.recipe.output_dir.resolve() / stored.path)
         now = self._content(beside_run) or (location and self._content(location))
         return f"{Path(stored.path).name} has been edited" if now and now != stored.content else None
+
+
+def _settings_of(record: StageRecord) -> Mapping[str, Any]:
+    if isinstance(record, CurationRecord):
+        return record.settings.to_dict()
+    return {"evaluate": record.settings} if isinstance(record, EvaluationRecord) else {}
 
 
 def _place(trial: Trial, stage: StageName) -> Path:

@@ -17,8 +17,10 @@ from casekit.data.settings import DataSettings
 from casekit.defects.checks import VERSION
 from casekit.notes import collecting
 from casekit.pipeline.curate import curate_settings, student_tokens
+from casekit.pipeline.publishing import gated_text
 from casekit.pipeline.stored_recipe import open_recipe
 from casekit.pipeline.workspace import Result, Workspace
+from casekit.recipe.loading import named_benchmarks
 from casekit.recipe.model import Arm, Recipe
 from casekit.report.inspection import PAGE, write_inspection
 from casekit.runs.folder import claim
@@ -51,7 +53,7 @@ def inspect_sources(recipe: Recipe, writes: bool = True) -> Inspected:
     limit = curate_settings(arms[0]).max_tokens or (student and student.limit) or USUAL_LIMIT
     sources: dict[str, SourceRows] = {}
     with collecting(notes):
-        benchmarks = _benchmarks(workspace)
+        benchmarks, gated = _benchmarks(workspace), gated_text(recipe) if writes else None
         pools = [workspace.source(_all_of(arm)) for arm in arms]
         if writes:
             claim(recipe.output_dir, (PAGE,))
@@ -62,7 +64,7 @@ def inspect_sources(recipe: Recipe, writes: bool = True) -> Inspected:
             for number, (arm, pool) in enumerate(zip(arms, pools, strict=True), 1):
                 place = f" ({number})" if len(arms) > 1 else ""
                 inspector = Inspector(
-                    pool, redact_paths(pool.name) + place, student.row if student else None, benchmarks
+                    pool, redact_paths(pool.name) + place, student.row if student else None, benchmarks, gated
                 )
                 found.append(inspector.rows(workspace.executor(arm), f"Inspecting{place}"))
     for pool, rows in zip(pools, found, strict=True):
@@ -108,7 +110,7 @@ def _benchmarks(workspace: Workspace) -> BenchmarkFinder | None:
     """Load those that the recipe names, and no others: a local file is inspected without the network."""
     sections = (arm.curate.decontaminate for arm in workspace.recipe.arms.values() if arm.curate)
     given = [each for each in sections if isinstance(each, DecontaminateSettings)] or [DecontaminateSettings()]
-    settings = given[0].including([*workspace.benchmarks, *(entry for each in given for entry in each.benchmarks)])
+    settings = given[0].including(named_benchmarks(workspace.recipe.all_arms))
     return settings.finder() if settings.benchmarks else None
 
 

@@ -15,7 +15,7 @@ from casekit.integrations.wandb.settings import WandbSettings
 from casekit.integrations.wandb.stages import log_comparison, log_curation, log_evaluation, log_training
 from casekit.pipeline.inputs import RecipeExpectation
 from casekit.pipeline.next_step import next_step
-from casekit.recipe.loading import benchmarks_of
+from casekit.recipe.loading import named_benchmarks
 from casekit.recipe.model import Arm, Recipe
 from casekit.runs.current import Expectation, read_arms
 from casekit.runs.folder import Trial, claim
@@ -80,7 +80,7 @@ def push_after_run(recipe: Recipe) -> dict[str, Any] | None:
 
 
 def gated_text(recipe: Recipe) -> GatedText:
-    return GatedText(recipe.output_dir, benchmarks_of(recipe.all_arms))
+    return GatedText(recipe.output_dir, named_benchmarks(recipe.all_arms))
 
 
 def _items(arm: Arm, trial: Trial, gated: GatedText) -> list[tuple[Item, bool]]:

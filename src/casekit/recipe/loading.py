@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from casekit.curation.controls import check_controls
+from casekit.curation.filters.contamination import DecontaminateSettings
 from casekit.errors import CasekitError
 from casekit.recipe.documents import Document, Overrides, merge, parse_overrides, read_document
 from casekit.recipe.keys import keys_called
@@ -101,6 +102,13 @@ def _arms_of(document: Document) -> dict[str, Document]:
         if "output_dir" in (own or {}):
             raise CasekitError(f"Arm {name!r} sets output_dir, but all arms share one. Set it at the top.")
     return {name: own or {} for name, own in arms.items()}
+
+
+def named_benchmarks(arms: Mapping[str, Arm]) -> tuple[str, ...]:
+    """Return all that any arm is evaluated on or decontaminated against."""
+    sections = (arm.curate.decontaminate for arm in arms.values() if arm.curate)
+    own = (entry for each in sections if isinstance(each, DecontaminateSettings) for entry in each.benchmarks)
+    return tuple(dict.fromkeys([*benchmarks_of(arms), *own]))
 
 
 def benchmarks_of(arms: Mapping[str, Arm]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Which results are current. The stages ask here whether to run, and every reader which results to show."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,7 @@ class ArmResults:
     held_out: dict[int, Path] = field(default_factory=dict)
     results: dict[int, EvaluationRecord] = field(default_factory=dict)
     out_of_date: dict[int, OutOfDate] = field(default_factory=dict)
+    shared_filters: frozenset[str] = frozenset()
 
     @property
     def curation(self) -> StoredCuration | None:
@@ -54,7 +55,7 @@ class ArmResults:
 
     @property
     def role(self) -> Role | None:
-        return self.curation.record.role if self.curation else None
+        return self.curation.record.role(self.shared_filters) if self.curation else None
 
     @property
     def student(self) -> str | None:
@@ -64,13 +65,13 @@ class ArmResults:
     def notes(self) -> list[str]:
         """What its stages had to warn of."""
         made: list[StageRecord] = [*(each.record for each in self.curations.values()), *self.training.values()]
-        generation = read_record(self.trials[0], "generate")
-        # An arm may since have been curated from another source.
-        published = {note for record in made for note in (record.origin or {}).get("notes", ())}
-        if generation and (not made or published.issuperset(map(without_folders, generation.notes))):
-            made.insert(0, generation)
-        records = (*made, *self.results.values())
-        return list(dict.fromkeys(note for record in records for note in record.notes))
+        made = made or [*filter(None, [read_record(self.trials[0], "generate")])]
+        own = [note for record in (*made, *self.results.values()) for note in record.notes]
+        # An origin also has the notes of what the result was made from, in this run or another.
+        origins = (each for record in made if record.origin for each in (record.origin.get("dataset"), record.origin))
+        known = set(map(without_folders, own))
+        earlier = [note for each in origins if each for note in each.get("notes", ()) if note not in known]
+        return list(dict.fromkeys([*earlier, *own]))
 
     @property
     def left_out(self) -> list[dict[str, Any]]:
@@ -151,7 +152,10 @@ def read_arms(
             arm.held_out[trial.seed] = trial.held_out
         if "evaluate" in shown and (results := read_evaluation(trial)):
             arm.results[trial.seed] = results
-    return list(arms.values())
+    made = [arm.curation for arm in arms.values() if arm.curation or arm.training]
+    stages = [frozenset(each["stage"] for each in (one.summary.filters if one else ())) for one in made]
+    shared = frozenset.intersection(*stages) if len(stages) > 1 else frozenset()
+    return [replace(arm, shared_filters=shared) for arm in arms.values()]
 
 
 def _shown_stages(trial: Trial, expected: Expectation, as_stored: bool) -> tuple[list[StageName], OutOfDate | None]:

@@ -135,7 +135,7 @@ def source_of(source: TraceSource) -> Source:
 
 
 def _given(settings: Settings) -> dict[str, Any]:
-    return dict(redact_paths(settings.model_dump(mode="json", exclude_defaults=True)))
+    return dict(redact_paths(settings.given()))
 
 
 def _data(settings: Settings, source: Source) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The typed records of a run's stages. Each names, by content, what its result was made from."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -198,15 +198,15 @@ class CurationRecord(StageRecord):
         raters = (each for each in self.settings.models if each.role == "rater")
         return judge.model if (judge := self.settings.judge or next(raters, None)) else None
 
-    @property
-    def role(self) -> Role:
+    def role(self, shared: Collection[str] = ()) -> Role:
+        """`shared` are the filters that every arm of the run has."""
         if self.control:
             return "control"
         if self.chosen_by:
             return "judged"
         summary = self.summary
         # Every arm loses these rows, so that alone is no curation.
-        common = (each for each in summary.filters if each["stage"] in (NOT_CUT_OFF, NOT_FROM_A_BENCHMARK))
+        common = (each for each in summary.filters if each["stage"] in (NOT_CUT_OFF, NOT_FROM_A_BENCHMARK, *shared))
         lost = summary.rows_set_aside + sum(sum(each["removed"].values()) for each in common)
         chooses_rows = summary.rows_out < summary.rows_in - lost
         return "rule" if chooses_rows or summary.changes_steps else "baseline"
@@ -263,5 +263,7 @@ class EvaluationRecord(StageRecord):
     gated: list[str]
     judge: str | None = None
     """A hash of the judge of steps and what it read. One name may stand for two servers, prompts or revisions."""
+    rater: str | None = None
+    """The same of the judge of FRS."""
     judge_fitted_on: list[str]
     benchmarks: dict[str, Any]

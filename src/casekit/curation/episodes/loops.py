@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from casekit.benchmarks.marks import boxes
+from casekit.data.loops import find_loops
 from casekit.data.scored import ScoredTrace
 from casekit.data.steps import TraceSteps
-from casekit.defects.loops import find_loops
 
 Span = tuple[int, int]
 """A start and an end in the characters of a trace's joined steps."""

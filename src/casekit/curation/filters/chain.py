@@ -18,6 +18,7 @@ from casekit.curation.filters.correctness import RightAnswers
 from casekit.curation.filters.cut_off import CutOff
 from casekit.curation.filters.defects import DEFECTS, DUPLICATES, DropDefects
 from casekit.curation.models import ModelSettings
+from casekit.data.trace import Trace
 from casekit.errors import CasekitError
 from casekit.judge.pool import Pool
 from casekit.notes import collected, repeat
@@ -34,7 +35,7 @@ class FilterSettings(SeedSettings):
     """Remove rows that copy a question which any arm is evaluated on. Give more benchmarks, the keys below, or `false`
     to keep such rows."""
     deduplicate: bool = False
-    """Keep only the first of any rows with the same or nearly the same prompt and response."""
+    """Of rows with the same or nearly the same prompt and response, keep the first without a defect."""
     drop_defects: bool | Annotated[tuple[str, ...], BeforeValidator(as_list)] = False
     """Remove the rows in which `casekit inspect` finds a defect. Give `true`, or some of loop, language_mix, cut_off,
     template_tokens, identity, answer_leak, duplicate, near_duplicate, unknown_tool, bad_arguments, missing_result and
@@ -99,6 +100,10 @@ class Filters:
     @cached_property
     def identity(self) -> list[Any]:
         return [[each.stage, each.identity] for each in self.filters] + [each.fingerprint for each in self.models]
+
+    def is_copy(self, trace: Trace) -> bool:
+        """Whether decontamination removes the row, which no model may then be shown."""
+        return any(each.removal(trace) for each in self.filters if isinstance(each, Decontaminate))
 
     @property
     def settled(self) -> bool:

@@ -58,9 +58,9 @@ class Decontaminate(Filter):
 
     def removals(self, pool: Pool) -> Removals:
         self.metrics = {"gated_reasons": [f"{self.words} {each.name}" for each in self.finder.benchmarks if each.gated]}
-        return ((index, removal) for index, removal in pool.map(self._removal, "Decontaminating") if removal)
+        return ((index, removal) for index, removal in pool.map(self.removal, "Decontaminating") if removal)
 
-    def _removal(self, trace: Trace) -> Removal | None:
+    def removal(self, trace: Trace) -> Removal | None:
         for benchmark, match in self.finder.matches(trace.flat.question):
             return Removal(f"{self.words} {benchmark.name}", _evidence(benchmark, match))
         return None

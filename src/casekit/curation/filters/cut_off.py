@@ -2,14 +2,14 @@
 
 from casekit.curation.filters.base import Filter, Removal, Removals
 from casekit.data.mixture import refuse_unusable
-from casekit.defects.checks import cut_off
+from casekit.defects.checks import VERSION, cut_off
 from casekit.judge.pool import Pool
 from casekit.runs.records import NOT_CUT_OFF
 
 
 class CutOff(Filter):
     stage = NOT_CUT_OFF
-    identity = None
+    identity = VERSION
     remedy = "To curate them all the same, set curate.keep_cut_off=true."
 
     def removals(self, pool: Pool) -> Removals:

@@ -33,15 +33,18 @@ class DefectFinder:
     def __init__(self, names: Collection[str] = DEFECTS) -> None:
         self.names = [name for name in DEFECTS if name in names]
         self._checks = {name: check for name, check in CHECKS.items() if name in names}
-        self._compares = bool(DUPLICATES.keys() & names)
+        self.compares = bool(DUPLICATES.keys() & names)
 
     def of_row(self, trace: Trace) -> Findings:
         defects = {name: evidence for name, check in self._checks.items() if (evidence := check(trace))}
-        return Findings(trace.id, defects, signature(trace) if self._compares else b"")
+        return Findings(trace.id, defects, signature(trace) if self.compares else b"")
 
-    def add_duplicates(self, rows: Collection[Findings]) -> None:
-        """Mark each row that repeats another. Sound rows come first, so that a faulty copy never stands for them."""
-        ordered = sorted(rows, key=lambda row: bool(row.defects)) if self._compares else []
+    def add_duplicates(self, rows: Collection[Findings], faulty: Collection[str] = ()) -> None:
+        """Mark each row that repeats another. Sound rows come first, so that a faulty copy never stands for them.
+
+        `faulty` are the ids of rows with a defect that this finder does not look for.
+        """
+        ordered = sorted(rows, key=lambda row: bool(row.defects) or row.id in faulty) if self.compares else []
         for place, (name, original) in find_duplicates([row.signature for row in ordered]).items():
             if name in self.names:
                 how = "the same" if name == "duplicate" else "nearly the same"
@@ -64,9 +67,18 @@ class DropDefects(Filter):
 
     def removals(self, pool: Pool) -> Removals:
         rows = dict(pool.map(self.finder.of_row, self._description))
-        self.finder.add_duplicates(rows.values())
+        self.finder.add_duplicates(rows.values(), self._faulty_copies(pool, rows))
         for index, trace in pool.narrowed([index for index, row in rows.items() if row.defects]).traces():
             yield index, _removal(trace, rows[index].defects)
+
+    def _faulty_copies(self, pool: Pool, rows: Mapping[int, Findings]) -> set[str]:
+        """Run the other checks on the rows that repeat each other, so that the copy stays which `inspect` keeps."""
+        if not (self.finder.compares and (others := CHECKS.keys() - self.finder.names)):
+            return set()
+        indices, found = list(rows), find_duplicates([row.signature for row in rows.values()])
+        copies = sorted({indices[each] for place, (_, first) in found.items() for each in (place, first)})
+        checked = pool.narrowed(copies).map(DefectFinder(others).of_row, "Comparing copies") if copies else ()
+        return {row.id for _, row in checked if row.defects}
 
 
 def _removal(trace: Trace, defects: Mapping[str, Evidence]) -> Removal:

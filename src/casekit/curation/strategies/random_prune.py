@@ -65,9 +65,7 @@ def _redraw(keep: Keep, traces: Candidates, settings: PruneSettings, totals: Cou
     theirs = {each.step: traces.tokens.text(steps[each.step]) for each in keep.pruned or keep.masked}
     totals["target"] += sum(theirs.values())
     before = totals["reached"]
-    order = sorted(
-        set(range(len(steps))) - final_answer_steps(keep.trace) - set(keep.trace.closing if keep.trace.turns else ())
-    )
+    order = sorted(set(range(len(steps))) - final_answer_steps(keep.trace) - keep.trace.untrained)
     random.Random(f"random_prune {traces.seed} {keep.trace.key}").shuffle(order)
     required = traces.tokens.fewest_to_fit(keep.trace, settings.max_tokens, order) if keep.pruned else 0
     # Both arms must have the same rows, and a conversation with every turn masked is left out.

@@ -28,7 +28,7 @@ class Request:
 
 class ModelLimits:
     def __init__(self, settings: EngineSettings) -> None:
-        self._chosen = {*settings.model_dump(exclude_defaults=True), *settings.engine_args}
+        self._chosen = {*settings.given(), *settings.engine_args}
         self._unsupported: set[str] = set()
         self._max_tokens: int | None = None
 

@@ -59,7 +59,7 @@ class StepScorer(ABC, Generic[Prepared]):
         return
 
     def too_long(self) -> Verdict:
-        return Verdict((None,) * len(self.aspects), failure=TOO_LONG)
+        return Verdict((None,) * len(self.aspects), failure=TOO_LONG, permanent=True)
 
 
 class ModelScorer(StepScorer[Prepared]):
@@ -72,8 +72,9 @@ class ModelScorer(StepScorer[Prepared]):
 
 
 def verdict_of(probabilities: Sequence[float | Failure], windowed: bool) -> Verdict:
-    failure = next((found.reason for found in probabilities if isinstance(found, Failure)), None)
-    return Verdict(tuple(None if isinstance(found, Failure) else found for found in probabilities), windowed, failure)
+    failures = [found for found in probabilities if isinstance(found, Failure)]
+    known = tuple(None if isinstance(found, Failure) else found for found in probabilities)
+    return Verdict(known, windowed, failures[0].reason if failures else None, all(each.permanent for each in failures))
 
 
 def verdict_of_log_odds(log_odds: Sequence[float | Failure], windowed: bool) -> Verdict:

@@ -81,7 +81,7 @@ class BestOfN(GenerativeScorer[TracePrompts]):
 
     def judge(self, requests: Sequence[tuple[TracePrompts, int, int]]) -> list[list[Verdict]]:
         judgements = iter(self.vote([(message, trace.steps) for trace, _, _ in requests for message in trace.messages]))
-        unfit: Votes = [Failure(WHOLE_TOO_LONG)]
+        unfit: Votes = [Failure(WHOLE_TOO_LONG, permanent=True)]
         verdicts = []
         for trace, start, stop in requests:
             aspects = [next(judgements) if trace.messages else [unfit * trace.steps] for _ in self.aspects]
