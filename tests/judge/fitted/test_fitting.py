@@ -24,6 +24,7 @@ from casekit.judge.fitted.settings import FitSettings
 from casekit.judge.settings import JudgeSettings
 from casekit.judge.stage import fit
 from casekit.judge.validation.metrics import auc, folds_by_question
+from casekit.notes import collecting
 from tests.support.scripted import write_rows
 from tests.support.tiny import save_tiny_model
 
@@ -148,6 +149,15 @@ def test_carrying_on_refuses_what_the_base_cannot_do(fitted, tmp_path):
     rows = [{"question": row["question"], "steps": row["steps"], "coherence": row["relevance"]} for row in labelled(8)]
     with pytest.raises(CasekitError, match="no head for coherence"):
         fit_to(write_rows(tmp_path / "b.jsonl", rows), fitted["judge"], tmp_path)
+
+
+def test_the_card_says_which_labels_were_not_used(fitted, tmp_path):
+    rows = [row | {"coherence": row["relevance"]} for row in labelled(8)]
+    with collecting([]):
+        found = fit_to(write_rows(tmp_path / "both.jsonl", rows), fitted["judge"], tmp_path)
+    assert any("coherence" in note for note in found["notes"])
+    assert found["notes"][0] in (card := Path(found["judge"], "README.md").read_text())
+    assert str(Path(fitted["judge"]).parent) not in card
 
 
 def test_a_judge_moves_with_its_local_backbone(tmp_path):

@@ -1,6 +1,7 @@
 """The model card of a fitted judge."""
 
 from casekit.judge.fitted.config import FittedConfig
+from casekit.runs.provenance import redact_paths
 from casekit.stats import shown
 
 
@@ -20,7 +21,8 @@ def held_out_table(config: FittedConfig) -> str:
 
 def model_card(config: FittedConfig, title: str = "A fitted casekit judge") -> str:
     aspects = " and ".join(aspect.name for aspect in config.aspects)
-    base = f" It was fitted starting from `{config.fitting['base']}`." if "base" in config.fitting else ""
+    base = f" It was fitted starting from `{redact_paths(config.fitting['base'])}`." if "base" in config.fitting else ""
+    notes = "".join(f"\n\n{note}" for note in config.fitting.get("notes", ()))
     return f"""---
 library_name: casekit
 ---
@@ -28,7 +30,7 @@ library_name: casekit
 # {title}
 
 It scores each step of a reasoning trace for {aspects}, with linear heads on the first {max(config.layers)} layers of \
-the frozen `{config.backbone}`. Give this folder, or its Hub id, as `judge.model`.{base}
+the frozen `{redact_paths(config.backbone)}`. Give this folder, or its Hub id, as `judge.model`.{base}{notes}
 
 ## Agreement on held-out questions
 

@@ -25,9 +25,10 @@ from casekit.judge.labels import LabelledTrace, question_hash
 from casekit.judge.settings import JudgeSettings
 from casekit.judge.validation.agreement import Judged, agreement
 from casekit.judge.validation.metrics import Flags, auc, folds_by_question
-from casekit.notes import note
+from casekit.notes import collected, note
 from casekit.progress import progress
 from casekit.runs.files import remove_leftovers, write_json
+from casekit.runs.provenance import without_folders
 from casekit.runs.set_aside import replacing
 
 _MIN_QUESTIONS = 6
@@ -90,7 +91,7 @@ def fit_judge(
         trained = train(examples)
         heads[name], thresholds[name], choices[name] = trained.head, trained.threshold, trained.hyperparameters
 
-    fitting = {"traces": len(traces), "folds": settings.folds}
+    fitting = {"traces": len(traces), "folds": settings.folds, "notes": list(map(without_folders, collected()))}
     updates = {
         "thresholds": thresholds,
         "seen_questions": sorted({*config.seen_questions, *(question_hash(trace.question) for trace in traces)}),
