@@ -136,3 +136,14 @@ def test_check_tests_a_chat_model_at_the_threshold_that_curation_chooses(tmp_pat
     assert "from injected faults" not in caplog.text
     commands(capsys)("check", *words)
     assert "from injected faults" in caplog.text
+
+
+@pytest.mark.parametrize("keys", [[], ["curate.threshold=auto"]])
+def test_labels_of_correctness_do_not_change_the_judge_that_agreement_measures(tmp_path, capsys, tiny_model, keys):
+    def measured(**labels):
+        rows = [{**row, "relevance": [1, 0, 1, 1, 1], **labels} for row in ROWS[1:7]]
+        words = [f"data.path={write_rows(tmp_path / 'labels.jsonl', rows)}", f"output_dir={tmp_path / 'out'}", *keys]
+        return commands(capsys)("agreement", *words, f"judge.model={tiny_model()}", "--json")["aspects"]
+
+    both = measured(correctness=[1, 1, 0, 1, 1])
+    assert both["relevance"] == measured()["relevance"] and both["correctness"]["steps"] == 30

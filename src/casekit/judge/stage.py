@@ -54,6 +54,13 @@ def judge_for_labels(settings: JudgeSettings, traces: Sequence[LabelledTrace]) -
     return judge
 
 
+def curating_judge(settings: JudgeSettings, judge: Judge, traces: Sequence[LabelledTrace]) -> Judge | None:
+    """Return curation's own judge, if it has labels and `judge` is prompted otherwise, for an added aspect."""
+    if not can_write(settings) or (own := Judge.from_settings(settings)).aspects == judge.aspects:
+        return None
+    return own if any(aspect in trace.labels for trace in traces for aspect in own.aspects) else None
+
+
 def labelled_traces(data: DataSettings, judge: JudgeSettings) -> tuple[list[LabelledTrace], list[Aspect]]:
     """Read labels, or another judge's scores, and the aspects that they are about."""
     if sources_of(data):
@@ -111,8 +118,13 @@ def read_teacher(folder: Path, limit: int | None) -> tuple[list[LabelledTrace], 
 
 
 def measure_agreement(
-    traces: Sequence[LabelledTrace], judge: Judge, thresholds: dict[str, float], settings: AgreementSettings
+    traces: Sequence[LabelledTrace],
+    judge: Judge,
+    thresholds: dict[str, float],
+    settings: AgreementSettings,
+    curating: Judge | None = None,
 ) -> dict[str, Any]:
+    """The verdicts of a `curating` judge stand for the aspects that it has."""
     labelled = {aspect for trace in traces for aspect in trace.labels}
     baseline = _best_of_n(judge, labelled & thresholds.keys()) if settings.best_of_n else None
 
@@ -121,6 +133,10 @@ def measure_agreement(
             return list(zip(traces, each.score_many((trace.question, trace.steps) for trace in traces), strict=True))
 
     judged = judged_by(judge)
+    if curating:
+        judged = [
+            (trace, {**scores, **own}) for (trace, scores), (_, own) in zip(judged, judged_by(curating), strict=True)
+        ]
     return {
         "judge": judge.settings.model,
         "method": judge.settings.method,

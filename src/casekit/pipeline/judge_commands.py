@@ -35,7 +35,14 @@ def agreement(recipe: Recipe) -> Result:
     settings, solutions = curate_settings(arm), [(trace.question, trace.steps) for trace in traces]
     # `auto` takes the traces to be sound, which labelled ones are not, so here it has to be asked for.
     thresholds = _thresholds(settings, judge, solutions, settings.threshold == "auto")
-    return stage.measure_agreement(without_picked_labels(traces), judge, thresholds, arm.agreement)
+    if (own := stage.curating_judge(arm.judge, judge, traces)) and settings.threshold == "auto":
+        judge.close()
+        shared = [aspect for aspect in own.aspects if aspect in thresholds]
+        thresholds |= (
+            _thresholds(settings.model_copy(update={"aspects": shared}), own, solutions, True) if shared else {}
+        )
+        own.close()
+    return stage.measure_agreement(without_picked_labels(traces), judge, thresholds, arm.agreement, own)
 
 
 @_with_notes
