@@ -162,8 +162,19 @@ def test_conversations_do_not_take_on_the_guess_about_single_responses():
     assert casekit.inspect([*rows, {"messages": turns("Hi", "Hello.", "Why?", "So.")}]).summary["flagged_rows"] == 0
 
 
-def test_a_servers_options_are_none_of_the_questions(tmp_path):
-    rows = [{"question": "Why?", "response": "It is 2.", "gold": "2", "options": {"temperature": 1, "seed": 2}}]
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"options": {"temperature": 1, "seed": 2}},
+        {"options": {"max_new_tokens": 512, "do_sample": True}},
+        {"options": {"model": "m", "effort": "high"}},
+        {"options": {"num_gpu": 1}},
+        {"choices": [{"index": 0, "text": "It is 12."}, {"index": 1, "text": "No."}]},
+        {"choice_a": "It is 12.", "choice_b": "No."},
+    ],
+)
+def test_a_servers_options_are_none_of_the_questions(tmp_path, beside):
+    rows = [{"question": "Why?", "response": "It is 12.", "gold": "12", **beside}]
     assert list(casekit.inspect(rows).rows["answer"]) == ["right"]
     assert evaluated(tmp_path, one=rows)["arms"]["one"]["benchmarks"]["quiz"]["accuracy"]["value"] == 1
 

@@ -5,7 +5,7 @@ import pytest
 import casekit
 from casekit.generation.settings import GenerateSettings
 from casekit.stats import bootstrap_metrics
-from tests.pipeline.experiment import Refused, traces
+from tests.pipeline.experiment import JUDGE, Refused, traces
 from tests.pipeline.test_out_of_date import stale
 
 SECRET = "A zorblax of mass seventeen decays into three glimmer quanta in a cavity; what is the parity of the system?"
@@ -81,6 +81,8 @@ def test_a_set_for_each_seed_and_one_for_the_arm_replace_each_other(with_secret)
 def test_an_arm_is_not_made_from_a_set_that_the_command_replaces(with_secret):
     run = with_secret
     run.recipe |= {"curate": {"strategy": "none"}, "arms": {"a": {}, "b": {"data": {"path": "out/arms/a/dataset"}}}}
+    run.recipe["arms"]["a"] = {"curate": {"strategy": "mask"}}
+    (run.folder / "judge.py").write_text(JUDGE.partition("score.version")[0])
     run("curate", "arm=a")
     assert run("curate")["arms"]["b"]["rows_out"] == 5
     with pytest.raises(Refused, match="arm=a"):
@@ -98,3 +100,18 @@ def test_a_model_has_the_notes_of_another_runs_set(fresh):
 def test_five_of_five_is_no_certainty():
     low, high = bootstrap_metrics(lambda rows: {"rate": 1.0}, range(5))["intervals"]["rate"]
     assert 0.2 < low < 0.6 and high == 1
+
+
+def test_a_filter_whose_settings_differ_between_arms_is_their_curation(fresh):
+    fresh.write("traces.jsonl", [*traces(), traces()[0], traces(6)[5] | {"attempt": "I am ChatGPT, made by OpenAI."}])
+    for arm, names in (("plain", ["loop"]), ("pruned", True)):
+        fresh.recipe["arms"][arm] = {"curate": {"strategy": "none", "drop_defects": names}}
+    assert fresh("run")["report"]["answer"] != "This run cannot say."
+
+
+def test_an_inspection_withholds_what_the_eight_word_rule_finds(with_secret):
+    asked = f"{' '.join(SECRET.split()[:11])} and a long tale of quite other things, which goes on for a while?"
+    with_secret.write("traces.jsonl", [{"question": asked, "attempt": "I am ChatGPT, made by OpenAI."}])
+    with_secret.recipe["curate"] = {"decontaminate": {"rule": "s1", "benchmarks": "gpqa.jsonl"}}
+    assert with_secret("inspect")["flagged_rows"] == 1
+    assert "zorblax" not in (with_secret.out / "inspection.html").read_text()

@@ -209,3 +209,11 @@ def test_likelihoods_are_of_the_tokens_that_are_trained_on(student_of, family, r
     for text, (prompt, reply) in zip(read, trained_turns(row, student)[0], strict=True):
         end = reply.removeprefix(student.tokenizer.decode(text.response))
         assert text.prompt == prompt and len(student.tokenizer.encode(end, add_special_tokens=False)) == 1
+
+
+def test_a_result_whose_id_matches_no_call_keeps_the_calls_name(student_of):
+    row = blundering()
+    row["messages"] = [each | {"tool_call_id": "0"} if each["role"] == "tool" else each for each in row["messages"]]
+    student = student_of("gemma4")
+    prompt = student.tokenizer.decode(trained_turns(row, student)[0][-1][0])
+    assert "response:stock" in prompt and "response:unknown" not in prompt

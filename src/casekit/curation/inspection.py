@@ -68,6 +68,7 @@ class Inspector:
             return InspectedRow(source, Findings(trace.id, {}, b""), trace.reason)
         flat = trace.flat
         copied = next((each for each, _ in self.benchmarks.matches(flat.question)), None) if self.benchmarks else None
+        asked = {**trace.columns, "id": trace.id, "question": flat.question}
         return InspectedRow(
             str(trace.columns.get(ORIGIN) or source),
             finder.of_row(trace),
@@ -77,7 +78,7 @@ class Inspector:
             language=language_of(f"{flat.thinking}\n\n{flat.attempt}"),
             answer=_answer(trace),
             benchmark=copied.name if copied else None,
-            gated=bool(self.gated and self.gated.covers({**trace.columns, "id": trace.id, "question": flat.question})),
+            gated=bool((copied and copied.gated) or (self.gated and self.gated.covers(asked))),
             is_conversation=bool(trace.turns),
             calls=sum(len(turn.calls) for turn in trace.turns),
         )

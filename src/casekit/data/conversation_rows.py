@@ -88,8 +88,9 @@ def build_conversation(
         items = [{"role": "system", "content": given}, *items]
     turns = read_turns(items, formats)
     thinking = row[columns["thinking"]] if "thinking" in columns else None
-    if isinstance(thinking, str) and (thinking := bare_thinking(thinking, formats)).strip():
-        if turns[-1].role == "assistant" and not turns[-1].thinking:
+    thinking = bare_thinking(thinking, formats) if isinstance(thinking, str) and turns[-1].role == "assistant" else ""
+    if thinking.strip():
+        if not turns[-1].thinking:
             turns[-1:] = read_turns([turns[-1].message | {"reasoning_content": thinking}], formats)
         elif " ".join(thinking.split()) not in " ".join(word for turn in turns for word in turn.thinking.split()):
             raise CasekitError(TWO_THINKINGS)

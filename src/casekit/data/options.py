@@ -18,7 +18,7 @@ LETTERS = ascii_uppercase[:10]
 _LM_EVAL_PROMPT = "arguments.gen_args_0.arg_0"
 _MARK = "[.):．、）：]"
 _LETTER = re.compile(r"\(?[a-jA-J]\)?")
-_SETTINGS = {"temperature", "top_k", "top_p", "seed", "max_tokens", "num_ctx", "num_predict", "stop"}
+_OPTION_KEY = re.compile(r"(?i:option|choice|answer|op)[ _]?\w")
 _OPTION_LINE = re.compile(r"^ *\(?([A-J])[.):] *(\S.*)", re.MULTILINE)
 
 
@@ -64,19 +64,21 @@ class OptionColumns:
         if not cells or (re.search(r"(?:^|\.)a$|1$", self.separate[0]) and not is_letter):
             return None
         texts = _texts(cells) if any(map(as_label, cells)) else None
-        # Two columns that are only called A and B may hold responses.
-        is_pair = texts and len(texts) == 2 and len(self.separate[0]) == 1 and not (is_letter or gold in texts)
-        return None if is_pair else texts
+        # Two columns may hold responses, unless the answer names one.
+        is_named = is_letter or gold in (texts or ()) or (gold in ("0", "1", "2") and len(self.separate[0]) > 1)
+        return texts if texts and (len(texts) > 2 or is_named) else None
 
 
 def _is_servers(value: Any, gold: str, is_letter: bool) -> bool:
-    """Whether a cell holds a request's settings or a server's replies, and no options."""
+    """Whether a cell holds a request's settings or a server's replies, and no options. In doubt, the answer decides."""
     if isinstance(value, Mapping):
-        return not _SETTINGS.isdisjoint(value)
-    keys = {key for each in value if isinstance(each, Mapping) for key in each} if isinstance(value, list) else set()
-    return bool(keys & {"message", "finish_reason"}) or (
-        keys == {"text"} and not (is_letter or {"text": gold} in value)
-    )
+        if "text" in value or all(len(str(key)) <= 2 or _OPTION_KEY.fullmatch(str(key)) for key in value):
+            return False
+        texts = [each for each in value.values() if isinstance(each, str)]
+        return len(texts) < max(2, len(value)) or not (is_letter or gold in texts)
+    items = [each for each in value if isinstance(each, Mapping)] if isinstance(value, list) else []
+    keys, is_named = {key for each in items for key in each}, is_letter or any(gold in each.values() for each in items)
+    return bool(keys & {"message", "finish_reason", "logprobs"}) or (keys - {"index"} == {"text"} and not is_named)
 
 
 def options_in(question: str, gold: str) -> tuple[str, ...] | None:

@@ -199,7 +199,8 @@ def _count_long_untagged(responses: Sequence[Response]) -> int:
     """Count the responses that may be cut-off thinking: long and without tags, where others finish a thinking."""
     if not any(response.thinking and response.finished for response in responses):
         return 0
-    return sum(not response.format and len(response.attempt) > _LONG_RESPONSE for response in responses)
+    long = (each.attempt for each in responses if not each.format and len(each.attempt) > _LONG_RESPONSE)
+    return sum(not text.rstrip().endswith("</answer>") for text in long)
 
 
 def _has_length(value: Any, length: int) -> bool:

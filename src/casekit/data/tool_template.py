@@ -91,7 +91,7 @@ class ToolTemplate:
 
     def messages(self, turns: Sequence[Turn], control: Callable[[str], str]) -> list[Any]:
         """Return the turns as a client would send them. `control` marks the tags that are not the user's text."""
-        messages, answered = [], dict[int, dict[str, Any]]()
+        messages, answered, unanswered = [], dict[int, dict[str, Any]](), iter(list[dict[str, Any]]())
         for place, turn in enumerate(turns):
             message: dict[str, Any] = {"role": turn.role, "content": turn.text}
             # Most templates fail on arguments that are no mapping, so such a call is shown as the text that it was.
@@ -103,7 +103,9 @@ class ToolTemplate:
                 # A result that answers several calls goes under the first.
                 pairs = list(zip(results_of(turns, place), message["tool_calls"], strict=True))
                 answered = {id(result): call for result, call in reversed(pairs)}
-            elif call := answered.get(id(turn)):
+                unanswered = iter([call for result, call in pairs if result is None])
+            # Some templates need a result's name, even where its id matches no call.
+            elif turn.role == "tool" and (call := answered.get(id(turn)) or next(unanswered, None)):
                 message |= {"tool_call_id": call["id"], "name": call["function"]["name"]}
             messages.append(self._with_thinking(message, turn, control) if turn.thinking else message)
         return messages

@@ -47,7 +47,6 @@ class Curate(Stage):
 
     def check(self) -> None:
         if self.has_traces:
-            self._refuse_replacing_a_source()
             self.key()
         elif curate_settings(self.arm).open_strategy().uses_scores:
             # A mistyped judge must not come to light after the responses are generated.
@@ -100,8 +99,9 @@ class Curate(Stage):
         arm = self.trial.arm_folder
         return sorted(arm.glob("seed-*")) if self.folder == arm else [arm]
 
-    def _refuse_replacing_a_source(self) -> None:
-        for name, arm in self.workspace.recipe.arms.items():
+    def refuse_replacing(self, readers: Sequence[Stage]) -> None:
+        """Refuse to replace a dataset that a stage of the same command has opened as its source."""
+        for name, arm in {each.trial.arm: each.arm for each in readers}.items():
             if not (arm.data and _is_within(arm.data, [self.folder, *self._superseded])):
                 continue
             if name == self.trial.arm:
@@ -109,7 +109,7 @@ class Curate(Stage):
                     "data.path is what this curation writes, so it would overwrite its own source. "
                     "Choose another output_dir, or another name for the arm."
                 )
-            if self.why_not_current():
+            if not (self.is_ready and self.record and self.record.key == self.key()):
                 raise CasekitError(
                     f"Arm {name!r} reads the dataset of {self.trial.arm!r}, which this command would replace. "
                     f"Run it first with arm={self.trial.arm}."

@@ -91,7 +91,7 @@ def recipe_of_words(words: Sequence[str], allow_code: bool) -> Recipe:
     """Load what the command line names: a recipe, or one source, or several, which are then a mixture."""
     paths = [word for word in words if "=" not in word or Path(word).exists()]
     overrides = [word for word in words if word not in paths]
-    if len(paths) == 1 and paths[0].endswith((".yaml", ".yml")):
+    if len(paths) == 1 and paths[0].lower().endswith((".yaml", ".yml")):
         return replace(open_recipe(paths[0], overrides, allow_code), command=(*paths, *overrides))
     names = [re.sub(r"[^\w-]", "_", Path(path).name.partition(".")[0]) for path in paths]
     if len(set(names)) < len(names):

@@ -39,8 +39,11 @@ def report(recipe: Recipe) -> dict[str, Any]:
     return {**result, **_log_everything(recipe.whole, expected)}
 
 
-def push(recipe: Recipe, dry_run: bool = False) -> dict[str, Any]:
-    """Push what the folder holds of the chosen arms that have a `hub` section, or of all if none has."""
+def push(recipe: Recipe, dry_run: bool = False, only_due: bool = False) -> dict[str, Any]:
+    """Push what the folder holds of the chosen arms that have a `hub` section, or of all if none has.
+
+    `only_due` leaves out what the recipe does not make, such as an earlier command's model.
+    """
     if not Workers.current().is_main:
         return {}
     found, gated, expected, left_out = list[Item](), gated_text(recipe), RecipeExpectation(recipe), list[str]()
@@ -48,6 +51,8 @@ def push(recipe: Recipe, dry_run: bool = False) -> dict[str, Any]:
     for arm, trial in with_hub or recipe.trials:
         [current] = read_arms([trial], expected)
         for item, is_due in _items(arm, trial, gated):
+            if only_due and not is_due:
+                continue
             is_model = item.kind == "model"
             is_made = trial.model.exists() if is_model else trial.curated
             is_current = current.training or not current.out_of_date if is_model else current.curations
@@ -76,7 +81,7 @@ def check_push(recipe: Recipe) -> None:
 
 
 def push_after_run(recipe: Recipe) -> dict[str, Any] | None:
-    return push(recipe) if _made_by_run(recipe) else None
+    return push(recipe, only_due=True) if _made_by_run(recipe) else None
 
 
 def gated_text(recipe: Recipe) -> GatedText:

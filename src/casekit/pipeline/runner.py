@@ -12,6 +12,7 @@ from casekit.integrations.wandb.connection import check_login
 from casekit.judge.judge import Judge
 from casekit.notes import collecting
 from casekit.pipeline import publishing
+from casekit.pipeline.curate import Curate
 from casekit.pipeline.generation_engine import remember_engine
 from casekit.pipeline.inputs import RecipeExpectation
 from casekit.pipeline.node import Node
@@ -83,6 +84,9 @@ class Runner:
             if self.verb == "run":
                 publishing.check_push(recipe)
         _check(self.stages)
+        for stage in self.stages:
+            if type(stage) is Curate:
+                stage.refuse_replacing([each for each in self.stages if each.name != "evaluate"])
 
     @asking_once()
     def run(self, force: bool = False) -> dict[Stage, Result]:

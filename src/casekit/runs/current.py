@@ -153,8 +153,8 @@ def read_arms(
         if "evaluate" in shown and (results := read_evaluation(trial)):
             arm.results[trial.seed] = results
     made = [arm.curation for arm in arms.values() if arm.curation or arm.training]
-    stages = [frozenset(each["stage"] for each in (one.summary.filters if one else ())) for one in made]
-    shared = frozenset.intersection(*stages) if len(stages) > 1 else frozenset()
+    first, *others = [one.summary.filters if one else [] for one in made] or [[]]
+    shared = frozenset(each["stage"] for each in first if others and all(each in theirs for theirs in others))
     return [replace(arm, shared_filters=shared) for arm in arms.values()]
 
 

@@ -199,7 +199,7 @@ class CurationRecord(StageRecord):
         return judge.model if (judge := self.settings.judge or next(raters, None)) else None
 
     def role(self, shared: Collection[str] = ()) -> Role:
-        """`shared` are the filters that every arm of the run has."""
+        """`shared` are the filters that removed the same from every arm of the run."""
         if self.control:
             return "control"
         if self.chosen_by:

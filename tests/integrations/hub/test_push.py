@@ -319,3 +319,9 @@ def test_the_card_counts_the_labels_that_overrode_the_judge(casekit):
     casekit("curate", f"data.path={data}", "judge.model=scorer.py:score", f"curate.labels={labels}", "--allow-code")
     [repo] = casekit("push", "out", "--dry-run", "--json")["repos"]
     assert "overridden by a label file:** 1\n" in repo["card"]
+
+
+def test_run_pushes_no_model_that_its_recipe_does_not_make(casekit, hub, tiny_model):
+    casekit("run", *COPY, f"train.model={tiny_model()}", "train.max_steps=1")
+    casekit("run", *COPY, "hub=true")
+    assert list(hub.repos) == [DATASET] and Path("out/arms/default/seed-0/model").exists()
