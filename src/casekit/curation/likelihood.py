@@ -91,7 +91,9 @@ class Tokenised:
 def tokenise(row: Trace, chat: ChatTokenizer) -> list[Tokenised]:
     """Lay out each reply as training would, in the model's own thinking format."""
     layout = _layout(chat)
-    return [text for reply in layout.replies(row) if (text := _tokenised(reply, row, layout)).response]
+    arguments = layout.template_arguments(row)
+    texts = (_tokenised(reply, layout.chat.prompt_of(reply, **arguments), layout) for reply in layout.replies(row))
+    return [text for text in texts if text.response]
 
 
 @lru_cache(maxsize=1)
@@ -101,8 +103,7 @@ def _layout(chat: ChatTokenizer) -> ChatLayout:
     return ChatLayout(deepcopy(chat.tokenizer))
 
 
-def _tokenised(trace: Trace, row: Trace, layout: ChatLayout) -> Tokenised:
-    prompt = layout.prompt(trace, row)
+def _tokenised(trace: Trace, prompt: str, layout: ChatLayout) -> Tokenised:
     reply = reply_of(trace, prompt, layout)
     thinking, said = reply.thinking, (trace.turns[-1].text if trace.turns else trace.attempt).strip()
     # A thinking that never ended has no closing tag.

@@ -1,6 +1,6 @@
 """How a model is prompted and writes its reply. Training and the likelihood scores both go by this."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from casekit.data.formats import FORMATS, TextFormat
 from casekit.data.saved_template import empty_thinking, template_for, thinking_switch
@@ -28,9 +28,9 @@ class ChatLayout:
         tokenizer.eos_token = self._end_token()
         self.chat = ChatTokenizer(tokenizer)
 
-    def prompt(self, reply: Trace, row: Trace) -> str:
-        """Render what comes before one of a row's replies. Thinking is asked for if any of them has some."""
-        return self.chat.prompt_of(reply, **({} if row.flat.thinking.strip() else self.without_thinking))
+    def template_arguments(self, row: Trace) -> dict[str, Any]:
+        """For the prompts of all of a row's replies. Thinking is asked for if any of them has some."""
+        return {} if row.flat.thinking.strip() else self.without_thinking
 
     def replies(self, row: Trace) -> list[Trace]:
         """Return the row up to each reply that is trained on. A turn that only thinks is context alone."""

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -103,14 +102,14 @@ def read_teacher(folder: Path, limit: int | None) -> tuple[list[LabelledTrace], 
         )
     elif not own:
         note("No trace in %s came from `casekit score`, so they may be planted faults or responses.", folder)
-    traces = [
-        LabelledTrace(
-            row.question, tuple(row.steps), dict(row.scores), description["model"], thresholds=description["thresholds"]
-        )
-        for row in islice((row for row in store if not own or row.key in own), limit)
-    ]
+    traces, unseen, model = list[LabelledTrace](), set(own), description["model"]
+    for row in (row for row in store if not own or row.key in own):
+        unseen.discard(row.key)
+        if limit is None or len(traces) < limit:
+            steps, scores = tuple(row.steps), dict(row.scores)
+            traces.append(LabelledTrace(row.question, steps, scores, model, thresholds=description["thresholds"]))
     # The store holds a conversation without its tools and results, so its text no longer gives its key.
-    if lost := len(own - {row.key for row in store}):
+    if lost := len(unseen):
         if not traces:
             raise CasekitError(f"{folder} has the scores of conversations, which cannot serve as labels.")
         note("%d stored conversations are left out, as they cannot serve as labels.", lost)

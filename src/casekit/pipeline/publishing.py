@@ -126,6 +126,7 @@ def _log_everything(recipe: Recipe, expected: Expectation) -> dict[str, list[str
     from casekit.evaluation.summary import summarise
 
     run, groups = recipe.output_dir, dict[Any, tuple[WandbSettings, list[Trial]]]()
+    gated = gated_text(recipe)
     for arm, trial in recipe.trials:
         if not arm.wandb or mode_of(arm.wandb) == "disabled":
             continue
@@ -134,11 +135,11 @@ def _log_everything(recipe: Recipe, expected: Expectation) -> dict[str, list[str
         groups.setdefault(folder, (arm.wandb, []))[1].append(trial)
         [stored] = read_arms([trial], expected)
         if stored.curations:
-            log_curation(arm.wandb, trial, gated_text(recipe))
+            log_curation(arm.wandb, trial, gated)
         if stored.training:
             log_training(arm.wandb, trial)
         if stored.results:
-            log_evaluation(arm.wandb, trial, gated_text(recipe))
+            log_evaluation(arm.wandb, trial, gated)
 
     dashboards, commands = [], []
     for settings, trials in groups.values():

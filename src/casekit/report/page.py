@@ -88,7 +88,8 @@ def write_report(
 
 def _withheld(curated: Sequence[CuratedPool], samples: Sequence[TraceSample], gated_text: GatedText) -> set[str]:
     """Return the ids of the rows whose text is gated. What one arm has found out about a row holds for every arm."""
-    ids = {name for pool in curated for name in gated_text.removed_from(pool.curation.record.source)}
+    distinct = {pool.curation.record.source.version: pool.curation.record.source for pool in curated}
+    ids = {name for source in distinct.values() for name in gated_text.removed_from(source)}
     sources = {pool.arm.name: pool.curation.record.settings.data for pool in curated}
     for sample in samples:
         for row in sample.rows:

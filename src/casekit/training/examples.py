@@ -60,7 +60,8 @@ def _examples(traces: Sequence[Trace], student: Student) -> Iterator[Example | B
         if are_conversations:
             yield from (example for trace in run for example in _conversation_or_reason(trace, student))
             continue
-        rows = [(trace, prompt := _prompt(trace, trace, student), reply_of(trace, prompt, student)) for trace in run]
+        prompts = ((trace, _prompt(trace, student, student.template_arguments(trace))) for trace in run)
+        rows = [(trace, prompt, reply_of(trace, prompt, student)) for trace, prompt in prompts]
         encoded = student.chat.encode_with_offsets([reply.text for _, _, reply in rows])
         for (trace, prompt, reply), tokens in zip(rows, encoded, strict=True):
             yield _example(trace, student.chat.encode(prompt), reply, tokens, student)
@@ -79,9 +80,10 @@ def _conversation(trace: Trace, student: Student) -> Iterator[Example]:
 
     A template that strips earlier thinking, or otherwise rewrites its history, so gets a row for each turn.
     """
-    chat, example, written, end = student.chat, None, "", ""
+    chat, arguments = student.chat, student.template_arguments(trace)
+    example, written, end = None, "", ""
     for each in student.replies(trace):
-        prompt = _prompt(each, trace, student)
+        prompt = _prompt(each, student, arguments)
         reply = reply_of(each, prompt, student)
         if example and not prompt.startswith(written):
             yield example
@@ -119,11 +121,11 @@ def _finished(row: Trace | BadRow) -> Trace | BadRow:
     return row
 
 
-def _prompt(trace: Trace, row: Trace, student: Student) -> str:
+def _prompt(trace: Trace, student: Student, arguments: Mapping[str, Any]) -> str:
     remedy = "Set train.chat_template_path to another template"
     remedy += ", or data.columns.system=null." if trace.system else "."
     try:
-        prompt = student.prompt(trace, row)
+        prompt = student.chat.prompt_of(trace, **arguments)
     except TemplateError as error:
         raise CasekitError(f"The chat template refuses row {trace.id}: {error}. {remedy}") from error
     instructions = [turn.text for turn in trace.turns if turn.role == "system"] or [trace.system or ""]

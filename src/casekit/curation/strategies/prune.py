@@ -92,8 +92,9 @@ class Mask(Prune):
         rule = failure_rule(traces, self.settings)
         for trace in traces:
             removed, spared = _sort_out(trace, rule.failing(trace.key, trace.scores), self.settings)
-            removed = [each for each in removed if each.step not in trace.untrained]
-            if trace.turns and len(removed) + len(trace.untrained) == len(trace.steps):
+            untrained = trace.untrained
+            removed = [each for each in removed if each.step not in untrained]
+            if trace.turns and len(removed) + len(untrained) == len(trace.steps):
                 yield Drop(trace, "every turn fails, which leaves nothing to train on", removed[0])
             else:
                 yield Keep(trace, masked=removed, spared=spared)
