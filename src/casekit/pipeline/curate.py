@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +10,6 @@ from casekit.curation.budget import TokenCounter
 from casekit.curation.estimate import estimate_curation
 from casekit.curation.settings import CurateSettings
 from casekit.curation.stage import Curation
-from casekit.data.mixture import sources_of
-from casekit.data.settings import DataSettings
-from casekit.data.sources import data_files
 from casekit.data.trace import Trace
 from casekit.errors import CasekitError
 from casekit.integrations.wandb.stages import log_curation
@@ -23,12 +19,10 @@ from casekit.pipeline.publishing import gated_text
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Result
 from casekit.recipe.model import Arm
-from casekit.runs.provenance import is_local
 from casekit.runs.reader import read_curation
 from casekit.runs.records import Inputs, StageRecord
 from casekit.runs.rowwise import resumable
-from casekit.runs.set_aside import RESULTS, set_aside
-from casekit.settings import Bound
+from casekit.runs.set_aside import set_aside
 from casekit.training.settings import TrainSettings
 
 logger = logging.getLogger(__name__)
@@ -99,21 +93,9 @@ class Curate(Stage):
         arm = self.trial.arm_folder
         return sorted(arm.glob("seed-*")) if self.folder == arm else [arm]
 
-    def refuse_replacing(self, readers: Sequence[Stage]) -> None:
-        """Refuse to replace a dataset that a stage of the same command has opened as its source."""
-        for name, arm in {each.trial.arm: each.arm for each in readers}.items():
-            if not (arm.data and _is_within(arm.data, [self.folder, *self._superseded])):
-                continue
-            if name == self.trial.arm:
-                raise CasekitError(
-                    "data.path is what this curation writes, so it would overwrite its own source. "
-                    "Choose another output_dir, or another name for the arm."
-                )
-            if not (self.is_ready and self.record and self.record.key == self.key()):
-                raise CasekitError(
-                    f"Arm {name!r} reads the dataset of {self.trial.arm!r}, which this command would replace. "
-                    f"Run it first with arm={self.trial.arm}."
-                )
+    @property
+    def replaced_datasets(self) -> list[Path]:
+        return [self.folder, *self._superseded]
 
     @cached_property
     def curation(self) -> Curation:
@@ -174,22 +156,16 @@ class Score(Curate):
         return
 
     @property
+    def replaced_datasets(self) -> list[Path]:
+        return []
+
+    @property
     def folder(self) -> Path:
         return self.arm.output_dir
 
     @property
     def record(self) -> None:
         return None
-
-
-def _is_within(source: DataSettings, folders: Sequence[Path]) -> bool:
-    """Whether any of a source's files belongs to a dataset in these folders."""
-    if any(_is_within(mixed, folders) for mixed in sources_of(source).values()):
-        return True
-    if source.path is None or isinstance(source.path, Bound) or not is_local(str(source.path)):
-        return False
-    written = [(folder / name).resolve() for folder in folders for name in RESULTS["dataset"]]
-    return any(file.resolve().is_relative_to(each) for file, _ in data_files(source) for each in written)
 
 
 def student_tokens(curate: CurateSettings, train: TrainSettings | None) -> TokenCounter | None:

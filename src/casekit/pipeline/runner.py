@@ -12,12 +12,11 @@ from casekit.integrations.wandb.connection import check_login
 from casekit.judge.judge import Judge
 from casekit.notes import collecting
 from casekit.pipeline import publishing
-from casekit.pipeline.curate import Curate
 from casekit.pipeline.generation_engine import remember_engine
 from casekit.pipeline.inputs import RecipeExpectation
 from casekit.pipeline.node import Node
 from casekit.pipeline.stage import Stage
-from casekit.pipeline.stages import stages_of
+from casekit.pipeline.stages import refuse_replacing_sources, stages_of
 from casekit.pipeline.workspace import Result, Workspace
 from casekit.recipe.model import Recipe
 from casekit.recipe.values import write_yaml
@@ -84,9 +83,7 @@ class Runner:
             if self.verb == "run":
                 publishing.check_push(recipe)
         _check(self.stages)
-        for stage in self.stages:
-            if type(stage) is Curate:
-                stage.refuse_replacing([each for each in self.stages if each.name != "evaluate"])
+        refuse_replacing_sources(self.stages)
 
     @asking_once()
     def run(self, force: bool = False) -> dict[Stage, Result]:

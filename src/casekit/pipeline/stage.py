@@ -75,6 +75,11 @@ class Stage(ABC):
         return self.trial.folder
 
     @property
+    def replaced_datasets(self) -> list[Path]:
+        """The folders whose dataset it sets aside."""
+        return []
+
+    @property
     def record(self) -> StageRecord | None:
         return read_record(self.trial, self.name)
 

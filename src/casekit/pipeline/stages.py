@@ -1,7 +1,11 @@
 """A recipe as a list of stages. `run`, each verb, `plan`, a smoke run and a launched process all walk this list."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from casekit.data.mixture import sources_of
+from casekit.data.settings import DataSettings
+from casekit.data.sources import data_files
 from casekit.errors import CasekitError
 from casekit.pipeline.curate import Curate, Score
 from casekit.pipeline.generate import Generate
@@ -9,6 +13,9 @@ from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Workspace
 from casekit.recipe.model import Arm
 from casekit.runs.folder import Trial
+from casekit.runs.provenance import is_local
+from casekit.runs.set_aside import RESULTS
+from casekit.settings import Bound
 
 _NOTHING_TO_DO = {
     "run": "There is nothing to run. Name a recipe with a generate, curate, train or evaluate section, as in "
@@ -52,6 +59,36 @@ def stages_of(workspace: Workspace, verb: str) -> list[Stage]:
     if not stages:
         raise CasekitError(_NOTHING_TO_DO[verb])
     return stages
+
+
+def refuse_replacing_sources(stages: Sequence[Stage]) -> None:
+    """Refuse to replace a dataset that a stage of the same command has opened as its source."""
+    if not (writers := [stage for stage in stages if stage.replaced_datasets]):
+        return
+    readers = {stage.trial.arm: stage.arm.data for stage in stages if stage.name != "evaluate"}
+    sources = {name: list(_local_files(data)) for name, data in readers.items() if data}
+    for stage in writers:
+        written = [(folder / name).resolve() for folder in stage.replaced_datasets for name in RESULTS["dataset"]]
+        for name, files in sources.items():
+            if not any(file.is_relative_to(each) for file in files for each in written):
+                continue
+            if name == stage.trial.arm:
+                raise CasekitError(
+                    "data.path is what this curation writes, so it would overwrite its own source. "
+                    "Choose another output_dir, or another name for the arm."
+                )
+            if not (stage.is_ready and stage.record and stage.record.key == stage.key()):
+                raise CasekitError(
+                    f"Arm {name!r} reads the dataset of {stage.trial.arm!r}, which this command would replace. "
+                    f"Run it first with arm={stage.trial.arm}."
+                )
+
+
+def _local_files(source: DataSettings) -> Iterator[Path]:
+    for mixed in sources_of(source).values():
+        yield from _local_files(mixed)
+    if source.path is not None and not isinstance(source.path, Bound) and is_local(str(source.path)):
+        yield from (file.resolve() for file, _ in data_files(source))
 
 
 def _to_score(arms: dict[str, Arm]) -> list[str]:
