@@ -41,6 +41,10 @@ def questions(wrong=0):
     return [{"question": f"Is {n} a number?", "answer": str(int(n >= wrong))} for n in range(8)]
 
 
+def stale(result):
+    return [(each["arm"], each["stage"], each["cause"]) for each in result["out_of_date"]]
+
+
 class Refused(Exception):
     """A command ended with an error, which is its argument."""
 

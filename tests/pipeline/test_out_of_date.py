@@ -10,12 +10,8 @@ import pytest
 
 import casekit
 from casekit.curation.stage import Curation
-from tests.pipeline.experiment import JUDGE, Refused, questions, traces
+from tests.pipeline.experiment import JUDGE, Refused, questions, stale, traces
 from tests.support.stages import in_accuracy
-
-
-def stale(result):
-    return [(each["arm"], each["stage"], each["cause"]) for each in result["out_of_date"]]
 
 
 def test_a_copied_folder_is_current_and_does_no_work(done):

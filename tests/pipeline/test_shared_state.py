@@ -5,8 +5,7 @@ import pytest
 import casekit
 from casekit.generation.settings import GenerateSettings
 from casekit.stats import bootstrap_metrics
-from tests.pipeline.experiment import JUDGE, Refused, traces
-from tests.pipeline.test_out_of_date import stale
+from tests.pipeline.experiment import JUDGE, Refused, stale, traces
 
 SECRET = "A zorblax of mass seventeen decays into three glimmer quanta in a cavity; what is the parity of the system?"
 

@@ -15,7 +15,6 @@ from casekit.data.options import LETTERS
 
 Choices = Sequence[str] | None
 
-# Without the options at hand, as many as MMLU-Pro has.
 _REACH = 10_000
 _CONTEXT = 40
 

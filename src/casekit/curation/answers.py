@@ -12,10 +12,9 @@ from casekit.benchmarks.equivalence import shows_difference
 from casekit.benchmarks.marks import boxes, sentences
 from casekit.benchmarks.questions import Question, read_gold
 from casekit.curation.models import AuxiliaryModel
-from casekit.data.endings import Ending
+from casekit.data.endings import Ending, ending
 from casekit.data.options import OptionColumns, options_in
 from casekit.data.trace import Trace
-from casekit.defects.checks import ending
 from casekit.engines.base import Failure
 from casekit.errors import CasekitError
 from casekit.judge.scorers.reasoning import read_verdict

@@ -9,7 +9,7 @@ from casekit.data.cells import bare_name
 from casekit.data.delimiters import Response, split_verbatim
 from casekit.data.formats import THINKING_FORMATS, TextFormat
 from casekit.data.loops import find_loops
-from casekit.data.trace import FinishReason
+from casekit.data.trace import FinishReason, Trace
 
 # A token limit falls no earlier than the first, and the second holds several copies of the longest loop.
 _RUNAWAY, _TAIL = 2000, 24_000
@@ -89,6 +89,10 @@ def ending_of(thinking: str, attempt: str, finish: FinishReason | None, thinking
     return "no_write_up" if finish else "cut_off"
 
 
+def ending(trace: Trace) -> Ending:
+    return ending_of(trace.thinking, trace.attempt, trace.finish_reason, trace.thinking_only)
+
+
 def shown_finish(response: Response, finish: FinishReason | None) -> FinishReason | None:
     """Without a finish reason, a reply that ends on the close of its thinking has stopped by itself."""
     return finish or ("stop" if response.finished and response.thinking and not response.attempt else None)
@@ -103,10 +107,10 @@ def split_reply(
     text: str, finish: FinishReason | None, opened: bool = False, formats: Sequence[TextFormat] = THINKING_FORMATS
 ) -> Response:
     """Split the reply that ends a row, or that a model has just written."""
-    return with_forced_answer(split_verbatim(text, opened=opened, formats=formats), finish)
+    return _with_forced_answer(split_verbatim(text, opened=opened, formats=formats), finish)
 
 
-def with_forced_answer(response: Response, finish: FinishReason | None) -> Response:
+def _with_forced_answer(response: Response, finish: FinishReason | None) -> Response:
     """Take the answer that ends an unclosed thinking for the write-up, unless the response was cut off.
 
     s1's budget forcing appends `Final Answer:` to the thinking, and the model often answers without closing it.

@@ -15,6 +15,7 @@ from casekit.data.fields import as_label, value_at
 from casekit.errors import CasekitError
 
 LETTERS = ascii_uppercase[:10]
+"""As many as MMLU-Pro has options."""
 _LM_EVAL_PROMPT = "arguments.gen_args_0.arg_0"
 _MARK = "[.):．、）：]"
 _LETTER = re.compile(r"\(?[a-jA-J]\)?")

@@ -92,8 +92,10 @@ class TraceReader:
 
     def responses(self, rows: Iterable[Row]) -> Iterator[Response]:
         """Split each response as if no prompt had opened its thinking."""
-        texts = (response_of(sample, self.columns) for row in rows for sample in self.samples(row))
-        return (split_response(text, formats=self.formats) for text in texts)
+        return (self._unopened(sample) for row in rows for sample in self.samples(row))
+
+    def _unopened(self, sample: Row) -> Response:
+        return split_response(response_of(sample, self.columns), formats=self.formats)
 
     def announce(self, opened: bool, also: Iterable[tuple[str, str]] = ()) -> None:
         """Log how the source is read, and warn of unread columns and of tags that no format explains."""
@@ -153,7 +155,7 @@ class TraceReader:
         samples = self.spread_samples
         if len(self.mapping.rows) <= SAMPLE_ROWS:
             return samples, self.first_responses
-        return samples, [split_response(response_of(each, self.columns), formats=self.formats) for each in samples]
+        return samples, list(map(self._unopened, samples))
 
     def _warn(self, message: str) -> None:
         note("%s: %s", self.mapping.source, message.rstrip())

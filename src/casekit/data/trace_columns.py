@@ -109,7 +109,7 @@ def _take_known_names(choice: _Choice, numeric_responses: bool) -> None:
             choice.take(field, known, _not_only_numbers)
     for field in ("id", "question", "system"):
         choice.take(field, KNOWN_NAMES[field])
-    choice.take("tools", KNOWN_NAMES["tools"], defines_tools)
+    choice.take("tools", KNOWN_NAMES["tools"], _defines_tools)
     asked = choice.mapping.values(choice.columns.get("question", ""))
     if asked and all(is_conversation(each) and roles_of(each)[0] == "system" for each in asked):
         # The turns have their own system prompt, so a column of that name holds something else.
@@ -120,7 +120,7 @@ def _take_known_names(choice: _Choice, numeric_responses: bool) -> None:
         choice.take("input", ["input"])
 
 
-def defines_tools(values: list[Any]) -> bool:
+def _defines_tools(values: list[Any]) -> bool:
     """Whether the column says more of a tool than its name, as a list of a task's equipment would not."""
     tools = (tool for value in values for tool in read_tools(parse_list(value)))
     return any(isinstance(function := tool.get("function"), dict) and len(function) > 1 for tool in tools)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import wraps
 
-from casekit.data.endings import Ending, ending_of
+from casekit.data.endings import ending
 from casekit.data.formats import TEMPLATE_TOKEN
 from casekit.data.loops import find_loops
 from casekit.data.trace import Trace
@@ -78,10 +78,6 @@ def loop(trace: Trace) -> Evidence | None:
     longest, part = max(found, key=lambda item: item[0].end - item[0].period_end)
     repeated = sum(each.end - each.period_end for each, _ in found)
     return Evidence(f"it repeats itself for {repeated:,} characters", part, longest.start, longest.end)
-
-
-def ending(trace: Trace) -> Ending:
-    return ending_of(trace.thinking, trace.attempt, trace.finish_reason, trace.thinking_only)
 
 
 def cut_off(trace: Trace) -> Evidence | None:

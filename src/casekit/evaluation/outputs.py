@@ -11,13 +11,13 @@ from casekit.benchmarks.questions import Question, check_golds, read_gold
 from casekit.data.cells import parse_list
 from casekit.data.columns import ColumnMapping
 from casekit.data.delimiters import prompt_opened_thinking
+from casekit.data.endings import ending
 from casekit.data.labelled import is_gated, is_labelled
 from casekit.data.reader import TraceReader
 from casekit.data.rows import Row, load_rows
 from casekit.data.settings import SourceSettings
 from casekit.data.trace import Trace
 from casekit.data.trace_columns import may_be_reference
-from casekit.defects.checks import ending
 from casekit.engines.cached import token_confidence
 from casekit.errors import CasekitError
 from casekit.evaluation.samples import Sample

@@ -32,7 +32,7 @@ from casekit.runs.files import atomic_write
 from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
 from casekit.runs.reader import read_training
-from casekit.runs.records import EvaluationRecord, StageRecord
+from casekit.runs.records import EvaluationRecord, StageRecord, judge_hash
 from casekit.runs.set_aside import places_of_seed, replacing
 
 
@@ -83,7 +83,7 @@ def evaluate(
         settings=evaluation.description,
         setup=evaluation.setup,
         responses=evaluation.source,
-        judge=fingerprint([evaluation.judge.fingerprint, settings.part]) if evaluation.judge else None,
+        judge=judge_hash(evaluation.judge.fingerprint, settings.part) if evaluation.judge else None,
         rater=evaluation.rubric_judge.fingerprint if evaluation.rubric_judge else None,
         grading=grading.VERSION,
         gated=gated,

@@ -14,7 +14,7 @@ from casekit.evaluation.settings import FrsSettings
 from casekit.runs.current import ArmResults, Expectation, read_arms
 from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
-from casekit.runs.records import EvaluationRecord, TrainingRecord
+from casekit.runs.records import EvaluationRecord, TrainingRecord, judge_hash
 from casekit.stats import length
 
 
@@ -84,9 +84,7 @@ def _evaluated(arm: Measured, stored: ArmResults) -> tuple[dict[str, Any], list[
     arm.rated_by = first.settings["frs_judge"] and NamedJudge(first.settings["frs_judge"], first.rater)
     if stored.curation and stored.role == "judged" and (name := stored.curation.record.chosen_by):
         judge = stored.curation.record.settings.judge
-        arm.curated_by = NamedJudge(
-            name, fingerprint([judge.fingerprint, first.settings.get("part")]) if judge else None
-        )
+        arm.curated_by = NamedJudge(name, judge_hash(judge.fingerprint, first.settings.get("part")) if judge else None)
     for record in records:
         arm.decontaminated &= record.decontaminated
         for benchmark, questions in record.trained_on.items():

@@ -37,10 +37,8 @@ def agreement(recipe: Recipe) -> Result:
     thresholds = _thresholds(settings, judge, solutions, settings.threshold == "auto")
     if (own := stage.curating_judge(arm.judge, judge, traces)) and settings.threshold == "auto":
         judge.close()
-        shared = [aspect for aspect in own.aspects if aspect in thresholds]
-        thresholds |= (
-            _thresholds(settings.model_copy(update={"aspects": shared}), own, solutions, True) if shared else {}
-        )
+        if shared := [aspect for aspect in own.aspects if aspect in thresholds]:
+            thresholds |= _thresholds(settings.model_copy(update={"aspects": shared}), own, solutions, True)
         own.close()
     return stage.measure_agreement(without_picked_labels(traces), judge, thresholds, arm.agreement, own)
 

@@ -11,6 +11,7 @@ from casekit.data.trace import BadRow, Trace
 from casekit.errors import CasekitError
 from casekit.notes import collected
 from casekit.runs.files import read_json, write_json
+from casekit.runs.keys import fingerprint
 
 Role = Literal["control", "baseline", "rule", "judged"]
 """What a curated set is in a comparison: a random draw, the data as it came, a rule's choice, or a judge's."""
@@ -239,6 +240,11 @@ class TrainingRecord(StageRecord):
     def questions(self, source: Iterable[Trace | BadRow]) -> Iterator[str]:
         """Yield all that was asked in those of its source's rows that were trained on."""
         return (row.flat.question for row in source if isinstance(row, Trace) and row.id not in self.left_out)
+
+
+def judge_hash(judge: str, part: str | None) -> str:
+    """Return `EvaluationRecord.judge` for a judge of this fingerprint that reads this part."""
+    return fingerprint([judge, part])
 
 
 class EvaluationRecord(StageRecord):

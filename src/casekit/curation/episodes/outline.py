@@ -97,8 +97,12 @@ class Outline:
     def ending(self) -> set[int]:
         """The steps that give the final answer: the last, the last to call it the answer, and any that are graded."""
         claims = [step for step in sorted(self.states_answer) if self.cues[step].mentions_answer]
-        graded = () if self.write_up.strip() else answer_steps(self.question, self.steps, range(len(self.steps)))
-        return {*claims[-1:], *graded, len(self.steps) - 1}
+        return {*claims[-1:], *self.graded, len(self.steps) - 1}
+
+    @cached_property
+    def graded(self) -> set[int]:
+        """The steps from which the grader reads the answer, as it does where no write-up follows."""
+        return set() if self.write_up.strip() else answer_steps(self.question, self.steps, range(len(self.steps)))
 
     def episodes(self) -> list[range]:
         """Divide the steps wherever one opens with a check, a doubt, an alternative or another turn of thought."""

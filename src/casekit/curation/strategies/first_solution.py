@@ -8,7 +8,7 @@ from casekit.curation.answers import Answered, check_by_rule, checking_identity,
 from casekit.curation.budget import TokenCounter
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Keep
-from casekit.curation.episodes.answer import answer_steps, final_answer, stating_steps
+from casekit.curation.episodes.answer import final_answer, stating_steps
 from casekit.curation.episodes.outline import Outline
 from casekit.curation.episodes.selection import Removal
 from casekit.curation.strategies.shorten import EpisodeTally, KeepCheckSettings, Shortening
@@ -49,9 +49,9 @@ def _after_solutions(trace: ScoredTrace, solutions: int) -> range:
     answered = Answered.of(replace(trace.trace, attempt=trace.trace.attempt.strip() or f"\\boxed{{{own}}}"))
     if gold and own and check_by_rule(answered).outcome != "right":
         return range(0)
-    solved = [episode for episode in Outline.of_thinking(trace).episodes() if not reaching.isdisjoint(episode)]
+    outline = Outline.of_thinking(trace)
+    solved = [episode for episode in outline.episodes() if not reaching.isdisjoint(episode)]
     if len(solved) < solutions:
         return range(0)
     start = solved[solutions - 1].stop
-    graded = () if trace.trace.attempt.strip() else answer_steps(trace.question, steps, range(len(steps)))
-    return range(start, min([len(steps) - 1, *(step for step in graded if step >= start)]))
+    return range(start, min([len(steps) - 1, *(step for step in outline.graded if step >= start)]))

@@ -66,10 +66,10 @@ class Shorten(Shortening[ShortenSettings]):
         rows = dict(traces.map(partial(_rank, traces.tokens, settings), "Finding episodes"))
         counts = share_budget({index: row for index, row in rows.items() if not row.excess}, settings.fraction)
         tally = EpisodeTally()
-        has_thinking, total = 0, len(rows)
+        with_thinking, total = 0, len(rows)
         for trace in progress("Shortening", "traces", len(rows), iter(traces)):
             trace = trace.in_paragraphs()
-            has_thinking += trace.thinking_steps > 0
+            with_thinking += trace.thinking_steps > 0
             row = rows.pop(trace.index)
             if row.excess:
                 yield too_long(trace, settings.max_tokens, row.excess)
@@ -77,7 +77,7 @@ class Shorten(Shortening[ShortenSettings]):
                 split, _ = split_at(trace, row.repeats)
                 yield tally.keep(split, outermost(row.removals[: counts[trace.index]]), row.tokens)
         traces.metrics |= tally.metrics
-        if counts and not (has_thinking or tally.fraction):
+        if counts and not (with_thinking or tally.fraction):
             note(
                 "Nothing was shortened: `shorten` works on the thinking, such as text between <think> and </think>, "
                 "and no row has any. If yours has other tags or its own column, set data.delimiters or "
@@ -88,7 +88,7 @@ class Shorten(Shortening[ShortenSettings]):
                 "Only %.0f%% of the tokens were removed, where curate.token_fraction asks for %.0f%%. "
                 "%d of the %d rows have a thinking to shorten, and removing more would break the text that remains."
             )
-            note(message, 100 * tally.fraction, 100 * settings.fraction, has_thinking, total)
+            note(message, 100 * tally.fraction, 100 * settings.fraction, with_thinking, total)
 
 
 class EpisodeTally:

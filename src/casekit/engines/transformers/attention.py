@@ -3,8 +3,11 @@
 Every row of a block sees all the trunk before the block, so only the block's own rows are masked.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -93,3 +96,13 @@ def _kernel(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, 
         return aten._scaled_dot_product_flash_attention(queries, keys, values, scale=scale)[:2]
     result, weight = aten._scaled_dot_product_efficient_attention(queries, keys, values, bias, True, scale=scale)[:2]
     return result, weight[..., : queries.shape[2]]
+
+
+@contextmanager
+def using_attention(config: Any, name: str) -> Iterator[None]:
+    """Swap a model's attention for one pass alone, as the same model also generates and serves as the reference."""
+    own, config._attn_implementation = config._attn_implementation, name
+    try:
+        yield
+    finally:
+        config._attn_implementation = own

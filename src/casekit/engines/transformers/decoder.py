@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
-from casekit.engines.transformers.attention import BlockMask, attend
+from casekit.engines.transformers.attention import BlockMask, attend, using_attention
 from casekit.engines.transformers.blocks import Block
 from casekit.engines.transformers.delta_rule import Ancestry, DeltaState, delta_layer, is_delta_layer
 from casekit.engines.transformers.projection import PackedModel, swapped
@@ -186,11 +186,9 @@ class Decoder:
 
     @contextmanager
     def _attending(self, attention: _Attention) -> Iterator[None]:
-        """Swap the attention for one pass alone, as the same model also generates and serves as the reference."""
-        own, token = self.config._attn_implementation, _current.set(attention)
-        self.config._attn_implementation = _NAME
+        token = _current.set(attention)
         try:
-            yield
+            with using_attention(self.config, _NAME):
+                yield
         finally:
-            self.config._attn_implementation = own
             _current.reset(token)

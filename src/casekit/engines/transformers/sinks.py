@@ -3,8 +3,7 @@
 The model's own keeps a score for every head and pair of tokens: 32 GiB a layer, several times over, at 16,384 tokens.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from torch import Tensor
@@ -12,6 +11,8 @@ from torch.nn.functional import pad
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+
+from casekit.engines.transformers.attention import using_attention
 
 _NAME = "casekit_sinks"
 
@@ -21,15 +22,9 @@ def attention_arguments(config: Any) -> dict[str, Any]:
     return {"attn_implementation": _NAME} if config.model_type == "gpt_oss" else {}
 
 
-@contextmanager
-def fused_attention(config: Any) -> Iterator[None]:
-    """For one pass of a model that also generates, and so cannot be loaded with it."""
-    own = config._attn_implementation
-    config._attn_implementation = attention_arguments(config).get("attn_implementation", own)
-    try:
-        yield
-    finally:
-        config._attn_implementation = own
+def fused_attention(config: Any) -> AbstractContextManager[None]:
+    """For a model that was not loaded with it."""
+    return using_attention(config, _NAME) if attention_arguments(config) else nullcontext()
 
 
 def _attention(
