@@ -5,6 +5,7 @@ import json
 import re
 from datetime import datetime
 from functools import cache
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -16,6 +17,7 @@ from transformers import AutoConfig
 import casekit
 from casekit.data.trace import Trace
 from casekit.engines.base import Prompt
+from casekit.engines.reply_reader import ReplyReader
 from casekit.engines.settings import EngineSettings
 from casekit.engines.transformers.engine import TransformersEngine
 from casekit.engines.tree import Branch, PromptTree, Span
@@ -239,3 +241,18 @@ def test_likelihoods_of_a_model_with_sinks_are_its_own_without_a_score_for_each_
     whole = torch.tensor([tokens])
     assert engine.model.config._attn_implementation == "eager"
     assert found == pytest.approx(engine.model(whole, labels=whole, output_router_logits=False).loss.item(), abs=1e-4)
+
+
+@pytest.mark.parametrize("template", ["mistral_medium_3_5", "deepseek_r1_distill", "qwen3_thinking_2507", "qwen3"])
+def test_thinking_is_switched_alike_in_a_model_and_its_student(tmp_path, template):
+    tokenizer = tiny_tokenizer(real_template(template))
+    tokenizer.add_special_tokens({"bos_token": "<s>"})
+    base = save_tiny_model(tmp_path / "base", tokenizer=tokenizer)
+    student = save_tiny_model(tmp_path / "student", tokenizer=Student(settings_for(base)).tokenizer)
+    prompts = {}
+    for model, thinking in product((base, student), (True, False)):
+        reader = ReplyReader(TransformersEngine(str(model), EngineSettings()), thinking)
+        prompts[model, thinking] = reader.engine.prompt_tokens(reader.asking("Why?", 1))
+        assert thinking or not reader.opens_thinking
+    assert prompts[base, False] == prompts[student, False]
+    assert all(prompts[model, True] != prompts[model, False] for model in (base, student))

@@ -14,7 +14,8 @@ from typing import Any
 import torch
 
 import casekit
-from casekit.curation.likelihood import SCORES, LikelihoodSettings, measure, scores_of, tokenise
+from casekit.curation.likelihood import SCORES, measure, scores_of, tokenise
+from casekit.curation.readings import LikelihoodSettings
 from casekit.engines.base import TokenStatistics
 
 

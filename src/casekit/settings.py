@@ -151,7 +151,7 @@ class Settings(BaseModel):
     def deciding(self, unused: Collection[str] = ()) -> dict[str, Any]:
         """Return the keys that can change a result and differ from their defaults, so that a new key changes none."""
         return {
-            key: inner.deciding() if isinstance(inner := getattr(self, key), Settings) else value
+            key: _deciding(getattr(self, key), value)
             for key, value in self.given(unused).items()
             if not self.is_incidental(key)
         }
@@ -163,6 +163,12 @@ class Settings(BaseModel):
             return cls.model_validate(values, context={"allow_code": allow_code})
         except ValidationError as error:
             raise CasekitError("\n".join(_describe_all(error.errors(), section))) from None
+
+
+def _deciding(inner: Any, given: Any) -> Any:
+    if isinstance(inner, tuple):
+        return list(map(_deciding, inner, given))
+    return inner.deciding() if isinstance(inner, Settings) else given
 
 
 def _describe_all(faults: Iterable[Fault], section: str) -> Iterator[str]:

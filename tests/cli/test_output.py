@@ -95,7 +95,7 @@ def test_a_curation_without_arms_names_none_and_says_when_it_was_already_done(ca
 
 
 def test_plan_says_what_its_figures_are_for_and_shows_alike_arms_once(casekit, judged, tiny_model):
-    assert "these figures are for `casekit score`" in casekit("plan", *judged)
+    assert "these figures are for `casekit curate`" in casekit("plan", *judged)
     text = casekit("plan", "recipes/quickstart.yaml", *judged, f"train.model={tiny_model()}")
     assert "Training uncurated, pruned" in text
     assert text.count("Here is one row") == 1

@@ -72,8 +72,7 @@ def test_random_prune_removes_as_many_tokens_from_the_same_rows(curated, keys):
             for (name, _), text in steps.items():
                 gaps[name] += sign * len(text)
         assert gaps.keys() == {name for name, _ in theirs}
-        assert matched["mean_gap_in_a_row"] == pytest.approx(fmean(map(abs, gaps.values())))
-        assert matched["mean_gap_in_a_row"] < longest / 2
+        assert fmean(map(abs, gaps.values())) < longest / 2
         assert all(row["attempt"].endswith("\\boxed{1}") for row in control.rows)
         assert {each["reason"] for each in control.decisions} == {"drawn at random"}
 

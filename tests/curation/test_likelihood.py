@@ -7,7 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import casekit
-from casekit.curation.likelihood import SCORES, Likelihoods, LikelihoodSettings, measure, tokenise
+from casekit.curation.likelihood import SCORES, Likelihood, measure, tokenise
+from casekit.curation.readings import LikelihoodSettings, Readings
 from casekit.data.tokens import ChatTokenizer
 from casekit.data.trace import Trace
 from casekit.engines.transformers.engine import TransformersEngine
@@ -122,9 +123,9 @@ def test_workers_give_the_scores_of_one_process(tiny_model, tmp_path):
 
     pool = scripted_pool(tmp_path, [*ROWS, *(row | {"system": "Be brief."} for row in ROWS)])
     settings = LikelihoodSettings(model=tiny_model())
-    alone = list(Likelihoods(settings, pool).of(pool.indices))
+    alone = list(Readings(Likelihood(), settings, pool).of(pool.indices))
     pool.executor = Shipping()
-    assert list(Likelihoods(settings, pool).of(pool.indices)) == alone
+    assert list(Readings(Likelihood(), settings, pool).of(pool.indices)) == alone
     assert len({scores["rsr"] for _, scores in alone}) == 12
 
 

@@ -13,7 +13,10 @@ from casekit.data.trace import Trace, rough_tokens
 from casekit.engines.base import Backend
 from casekit.engines.registry import open_engine
 from casekit.engines.settings import EngineSettings
+from casekit.engines.transformers.engine import TransformersEngine
 from casekit.errors import CasekitError
+from casekit.runs.files import read_table
+from tests.support.training import write_rows
 
 QUESTION = "A tank holds 240 litres. Two pipes fill 14 and 16 litres a minute. How many seconds does it take?"
 SOLUTION = (
@@ -196,6 +199,19 @@ def test_surprisal_is_the_models_own_and_the_lowest_steps_go(curated, tiny_model
     others = set(range(len(found))) - gone - {3, len(found) - 1}
     assert max(found[step] for step in gone) <= min(found[step] for step in others)
     assert 0.3 <= result.summary["token_fraction"] < 0.5
+
+
+def test_another_fraction_of_surprisal_reads_nothing_again(tmp_path, tiny_model):
+    keys = {"data.path": write_rows(tmp_path / "rows.jsonl", [LONG]).path, "output_dir": str(tmp_path / "out")}
+    keys |= {"curate.strategy": "surprisal", "curate.surprisal": tiny_model()}
+
+    def removed(fraction):
+        casekit.run(overrides=keys | {"curate.token_fraction": fraction})
+        return set(read_table(tmp_path / "out/arms/default/decisions.parquet")["step"].to_pylist())
+
+    fewer = removed(0.1)
+    with patch.object(TransformersEngine, "token_statistics", side_effect=AssertionError):
+        assert set() < fewer < removed(0.5)
 
 
 def test_surprisal_reads_a_long_text_in_windows(tiny_model):

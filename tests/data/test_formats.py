@@ -1,11 +1,9 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
-from casekit.data.formats import FORMATS, saved_format
+from casekit.data.formats import FORMATS, noted_format
 from casekit.data.trace import Trace
-from casekit.errors import CasekitError
 
 
 def test_s1_labels_only_an_attempt_that_lacks_the_label():
@@ -18,13 +16,6 @@ def test_a_response_without_thinking_gets_no_delimiters(name):
     assert FORMATS[name].before_thinking("") + FORMATS[name].before_attempt("", "5") == ""
 
 
-def test_the_format_is_read_from_a_config():
-    assert saved_format(SimpleNamespace()) is None
-    assert saved_format(SimpleNamespace(casekit_text_format="s1")) is FORMATS["s1"]
-    with pytest.raises(CasekitError, match="Upgrade"):
-        saved_format(SimpleNamespace(casekit_text_format="later"))
-
-
 def test_a_rows_turns_hold_its_thinking_apart_until_a_format_writes_it():
     trace = Trace("0", "Sum?", "Add.", "3", system="Be brief.")
     prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Sum?"}]
@@ -34,3 +25,9 @@ def test_a_rows_turns_hold_its_thinking_apart_until_a_format_writes_it():
     for reply, change in replies.items():
         turns = FORMATS["magistral"].inline(replace(trace, **change).messages)
         assert turns == [*prompt, {"role": "assistant", "content": reply}]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_format_is_read_back_from_its_note(name):
+    assert noted_format(FORMATS[name].note + "{{ '<think>' }}") is FORMATS[name]
+    assert noted_format("{{ '<think>' }}") is None

@@ -414,7 +414,11 @@ def test_a_reasoning_model_works_with_the_defaults_and_a_refused_prompt_fails_al
 def test_the_commands_defaults_work_with_a_reasoning_model(server, tmp_path, capsys):
     server.answer = reasoning_model
     command("score", server, tmp_path, "judge.method=reasoning")
-    assert json.loads(capsys.readouterr().out)["judged_traces"] == 3
+    first = json.loads(capsys.readouterr().out)["arms"]["default"]
+    command("score", server, tmp_path, "judge.method=reasoning")
+    again = json.loads(capsys.readouterr().out)["arms"]["default"]
+    assert (first["judged_traces"], again["judged_traces"]) == (3, 0)
+    assert "temperature" in str(first["notes"]) and set(again["notes"]) == set(first["notes"])
     teacher = ["generate.engine=openai", "generate.model=served", f"generate.base_url={server.address}"]
     command("generate", server, tmp_path, *teacher, "generate.context=4096")
     result = json.loads(capsys.readouterr().out)["arms"]["default"]

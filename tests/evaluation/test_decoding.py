@@ -7,6 +7,7 @@ import pytest
 from transformers import GenerationConfig
 
 from casekit.cli import main
+from casekit.data.formats import FORMATS
 from casekit.runs.reader import read_evaluation
 from tests.support.tiny import CHATML, save_tiny_model, tiny_tokenizer
 
@@ -23,6 +24,8 @@ OPENS = PLAIN + "{% if add_generation_prompt %}<think>\n{% endif %}"
         (CHATML, {"temperature": 0}, (0, 1)),
         (CHATML, {"thinking": False}, (0, 1)),
         (PLAIN, {}, (0, 1)),
+        ("{# <seed:think> </seed:think> #}" + PLAIN, {}, (0.6, 0.95)),
+        (FORMATS["seed"].note + PLAIN, {}, (0, 1)),
     ],
 )
 def test_a_thinking_model_is_sampled_as_its_checkpoint_advises(run, trial, tmp_path, template, keys, expected):

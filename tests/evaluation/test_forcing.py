@@ -1,12 +1,12 @@
 import pytest
 
 from casekit import CasekitError
-from casekit.data.formats import CONFIG_KEY, FORMATS
+from casekit.data.formats import FORMATS
 from casekit.engines.base import Failure, Prompt, Sampling
 from casekit.evaluation.forcing import BudgetForcing
 from casekit.runs.files import read_table
 from tests.support.scripted_engine import ScriptedEngine
-from tests.support.tiny import save_tiny_model
+from tests.support.tiny import CHATML, save_tiny_model, tiny_tokenizer
 
 PROMPT = Prompt([{"role": "user", "content": "Two?"}], max_tokens=30)
 
@@ -61,7 +61,7 @@ def test_a_tight_context_keeps_room_for_the_answer_or_cuts_off():
 
 
 def test_a_real_model_is_forced_in_the_format_it_was_trained_in(run, trial, tmp_path):
-    model = save_tiny_model(tmp_path / "s1", **{CONFIG_KEY: "s1"})
+    model = save_tiny_model(tmp_path / "s1", tokenizer=tiny_tokenizer(FORMATS["s1"].note + CHATML))
     run(str(model), thinking_budget=8, max_tokens=16, limit=2)
     for row in read_table(trial.samples).to_pylist():
         assert row["thinking"]
@@ -71,4 +71,14 @@ def test_a_real_model_is_forced_in_the_format_it_was_trained_in(run, trial, tmp_
 
 def test_a_model_with_no_delimiters_cannot_be_forced(run, tmp_path):
     with pytest.raises(CasekitError, match=r"evaluate\.thinking_format"):
-        run(str(save_tiny_model(tmp_path / "plain", **{CONFIG_KEY: "plain"})), thinking_budget=5)
+        run(
+            str(save_tiny_model(tmp_path / "plain", tokenizer=tiny_tokenizer(FORMATS["plain"].note + CHATML))),
+            thinking_budget=5,
+        )
+
+
+def test_other_delimiters_are_forced_anew(run, trial, tmp_path):
+    model = str(save_tiny_model(tmp_path / "bare", tokenizer=tiny_tokenizer("{{ messages[0]['content'] }}")))
+    for tags in (["<a>", "</a>"], ["<b>", "</b>"]):
+        run(model, thinking_budget=4, max_tokens=40, limit=1, delimiters=tags)
+        assert read_table(trial.samples)["attempt"][0].as_py().startswith("Final Answer:")

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+import casekit
 from casekit import CasekitError
 from casekit.benchmarks.questions import Question
 from casekit.engines.base import Failure
@@ -50,10 +51,10 @@ def test_frs_by_hand_and_only_the_kept_traces_are_judged(script, run, twenty):
     assert len(rater.prompts) == 2
 
 
-def test_the_curve_judges_only_what_it_adds_and_leaves_a_failure_out(script, run, twenty, caplog):
-    rater = script("rater", rate_as_told)
-    run(outputs=twenty, frs=JUDGE)
-    curve = run(outputs=twenty, frs=JUDGE | {"curve": "1,20,50"})["frs"]["curve"]
+def test_the_curve_judges_only_what_it_adds_and_leaves_a_failure_out(script, run, twenty, caplog, tmp_path):
+    rater, stored = script("rater", rate_as_told), {"judge": {"model": "rater", "store": tmp_path / "scores"}}
+    run(outputs=twenty, frs=stored)
+    curve = run(outputs=twenty, frs=stored | {"curve": "1,20,50"})["frs"]["curve"]
     scores = {percent: point["score"]["value"] for percent, point in curve.items()}
     assert scores == pytest.approx({"1": 68.75, "10": 50, "20": 200 / 3, "50": 200 / 9})
     assert (curve["20"]["kept"], curve["20"]["failed"], len(rater.prompts)) == (4, 1, 10)
@@ -87,6 +88,14 @@ def test_self_consistency_needs_no_probabilities(script, run, tmp_path):
 def test_ties_do_not_follow_the_order_of_rows():
     samples = [Sample("b", 0, f"q{n}", 0, confidence=1.0) for n in range(50)]
     assert most_confident(samples, 10) == most_confident(samples[::-1], 10) != samples[:5]
+
+
+def test_seeds_and_runs_that_share_a_store_pay_for_a_rating_once(script, twenty, tmp_path):
+    rater = script("rater", rate_as_told)
+    keys = {"evaluate": {"outputs": twenty, "case": False, "frs": JUDGE}, "judge.store": tmp_path / "shared"}
+    for name in ("one", "other"):
+        casekit.run(None, keys | {"seeds": [0, 1], "output_dir": tmp_path / name})
+    assert len(rater.prompts) == 2
 
 
 def test_a_judgement_that_the_engine_failed_is_asked_for_again(script, run, twenty, settings_with, trial):

@@ -153,3 +153,11 @@ def test_a_quantised_student_is_evaluated_at_full_width(tmp_path, tiny_model):
         recipe = load_recipe(None, [f"{key}={folder}", "evaluate.case=false", "evaluate.dtype=bfloat16"])
         widths.append(needs.evaluation(recipe.arms["default"]).need[0].weight_bytes)
     assert widths == [1, 2]
+
+
+def test_a_pass_is_estimated_with_the_rows_that_the_global_batch_leaves_it():
+    def need(rows):
+        return Training(shape(QWEN_8B), 16_384, rows=rows, global_rows=16)
+
+    layouts = [choose_layout(need(rows), Machine.model_validate("8x80")) for rows in (1, 2, 16)]
+    assert layouts[0].gpu_gib < layouts[1].gpu_gib == layouts[2].gpu_gib

@@ -62,7 +62,7 @@ def test_there_is_a_row_for_each_of_the_sources_in_order(data, tmp_path):
     assert [bool(each) for each in found.rows["problem"]] == [name == "bad" for name in FOUND]
     [source] = found.summary["sources"].values()
     assert (source["rows"], source["unusable_rows"], source["flagged_rows"]) == (11, 1, 8)
-    assert source["answers"] == {"right": 8, "wrong": 1, "ungradable": 1}
+    assert source["answers"] == {"right": 8, "wrong": 1, "ungradable": 0}
     assert source["languages"]["zh"] == 1
     assert {name: each["rate"] for name, each in source["defects"].items()} == {
         name: 0.1 * (name in FOUND) for name in DEFECTS

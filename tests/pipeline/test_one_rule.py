@@ -1,11 +1,15 @@
 """A row is read, ended and graded alike on every route."""
 
+import json
+
+import pyarrow as pa
 import pytest
 
 import casekit
 from casekit.benchmarks.catalog import load_benchmarks
 from casekit.data.settings import DataSettings
 from casekit.generation.questions import Questions
+from tests.curation.test_shorten import LONG
 from tests.support.scripted_engine import write_jsonl
 
 PASSAGE = "Virgin Australia began to fly on 31 August 2000, with two aircraft on a single route."
@@ -111,7 +115,7 @@ def test_a_conversations_last_reply_ends_as_a_single_response_does(earlier):
     found = casekit.inspect(
         [{"messages": [*asking, {"role": "assistant", "content": text}], "gold": "4"} for text in replies]
     )
-    assert list(found.rows["answer"]) == [*["right"] * 4, "ungradable"]
+    assert list(found.rows["answer"]) == [*["right"] * 4, None]
     assert ["cut_off" in each for each in found.rows["defects"]] == [False, False, False, True, True]
 
 
@@ -257,3 +261,198 @@ def test_a_runaway_is_not_right_for_the_grader_either(tmp_path):
     response = "So we have 12 apples. " * 400
     found = evaluated(tmp_path, one=[{"question": "How many?", "response": response, "gold": "12"}])
     assert found["arms"]["one"]["benchmarks"]["quiz"]["accuracy"]["value"] == 0 and not casekit.grade(response, "12")
+
+
+@pytest.mark.parametrize("tags", [("<think>", "</think>"), ("<r>", "</r>")])
+def test_a_column_of_whole_responses_ends_alike_in_any_tags(tags):
+    rows = [{"question": f"What is {n} + 1?", "reasoning": "{}Add one.{}It is so.".format(*tags)} for n in range(9)]
+    rows.append({"question": "Why?", "reasoning": f"{tags[0]}Let me think about this and then"})
+    assert list(casekit.inspect(rows, delimiters=tags).rows["defects"]) == [*[[]] * 9, ["cut_off"]]
+
+
+def test_instructions_are_the_system_prompt_of_one_exchange_and_of_several():
+    def said(role, text):
+        return {"type": "message", "role": role, "content": [{"type": "text", "text": text}]}
+
+    inputs = [[said("user", "Hi?")], [said("user", "Hi?"), said("assistant", "Salut."), said("user", "Bye?")]]
+    rows = [{"instructions": "In French.", "input": each, "output": [said("assistant", "Oui.")]} for each in inputs]
+    assert [trace.system for trace in casekit.read_traces(rows)] == ["In French."] * 2
+    [as_text] = casekit.read_traces(
+        [{"instructions": "In French.", "messages": json.dumps([*inputs[1], *rows[1]["output"]])}]
+    )
+    assert as_text.system == "In French."
+
+
+def test_a_mixture_grades_each_source_by_its_own_column_of_options(tmp_path):
+    row = {"question": "Which is the capital of France?", "answer": "Paris", "response": "It is \\boxed{B}."}
+    sources = {
+        name: {"path": str(write_jsonl(tmp_path / f"{name}.jsonl", [row | {name: ["Rome", "Paris", "Bern"]}]))}
+        for name in ("choices", "options")
+    }
+    keys = {"data": {"sources": sources}, "curate": {"strategy": "none", "answers": "right"}}
+    assert len(casekit.run(None, keys | {"output_dir": tmp_path / "out"}).arms["default"].curation.dataset) == 2
+
+
+def test_calls_in_blocks_lose_the_nulls_of_a_table_that_they_went_through():
+    def row(name, key):
+        schema = {"type": "object", "properties": {key: {"type": "string"}}, "additionalProperties": False}
+        blocks = [
+            {"type": "text", "text": f"Call {name}."},
+            {"type": "tool_use", "id": "1", "name": name, "input": {key: "v"}},
+            {"type": "tool_result", "tool_use_id": "1", "content": "ok"},
+            {"type": "text", "text": "Done."},
+        ]
+        messages = [{"role": ["user", "assistant"][n % 2], "content": [each]} for n, each in enumerate(blocks)]
+        return {"tools": json.dumps([{"name": name, "input_schema": schema}]), "messages": messages}
+
+    padded = pa.Table.from_pylist([row("f", "x"), row("g", "y")]).to_pylist()
+    assert list(casekit.inspect(padded).rows["defects"]) == [[], []]
+
+
+def test_a_limit_does_not_change_how_a_conversation_is_read():
+    replies = ["Plain."] * 200 + ["Let me think.</think>So."] * 700
+    earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    rows = [{"messages": [*earlier, earlier[0], {"role": "assistant", "content": text}]} for text in replies]
+    assert {next(iter(casekit.read_traces(rows, limit=limit))).attempt for limit in (20, None)} == {"Plain."}
+    singles = [{"messages": earlier}] * 200
+    cut_off = {"messages": [*earlier, earlier[0], {"role": "assistant", "content": "We add, and then we " * 9}]}
+    *_, last = casekit.read_traces([*singles, *rows[200:], cut_off])
+    assert last.thinking and not last.attempt
+
+
+@pytest.mark.parametrize("keys", [{"strategy": "random"}, {"strategy": "select"}, {"strategy": "top"}], ids=str)
+def test_rows_whose_judged_text_is_the_same_are_drawn_apart(keys):
+    rows = [{"question": f"Why {n // 8}?", "response": f"<think>Try {n}.</think>So."} for n in range(160)]
+    chosen = casekit.curate(rows, lambda question, steps: [1.0] * len(steps), size=16, part="attempt", **keys)
+    assert len(set(chosen.dataset["question"])) > 6
+
+
+def test_the_share_of_tokens_pruned_is_that_of_the_pairs_that_are_kept():
+    rows = [LONG, *({"question": f"Why {n}?", "thinking": LONG["thinking"][:40], "attempt": "So."} for n in range(30))]
+    pairs = casekit.curate(rows, strategy="pairs", pair="shortened")
+    [margin] = pairs.dataset["score_margin"]
+    assert pairs.summary["share_of_tokens_pruned"] == pytest.approx(margin, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"thinking": "We add.", "attempt": "It is 4."},
+        {"thinking": "We add.", "attempt": "It is 4.", "response": "<think>We add.</think>It is 4. Bye."},
+        {"thinking": "We add.", "attempt": {"role": "assistant", "content": "It is 4."}},
+        {"thinking": "We add.", "steps": ["It is 4."]},
+        {"thinking": "We add.", "response": {"content": "It is 4."}},
+        {"thinking": "We add.", "attempt": "It is 4.", "system": [{"type": "text", "text": "Be brief."}]},
+    ],
+    ids=lambda reply: " ".join(reply),
+)
+def test_a_reply_in_columns_follows_one_question_as_it_does_several_turns(reply):
+    earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    for turns in ([], earlier):
+        [trace] = casekit.read_traces([{"messages": [*turns, {"role": "user", "content": "2 + 2?"}], **reply}])
+        assert (trace.thinking, trace.attempt, bool(trace.system)) == ("We add.", "It is 4.", "system" in reply)
+
+
+@pytest.mark.parametrize(
+    ("last", "column"),
+    [
+        ("tool", {"steps": ["Open the file."]}),
+        ("tool", {"attempt": "retry_1"}),
+        ("user", {"steps": [{"action": "f"}]}),
+        ("user", {"attempt": 1}),
+        ("user", {"attempt": "I look."}),
+    ],
+)
+def test_a_log_or_a_copy_beside_a_conversation_is_not_its_reply(last, column):
+    turns = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "I look."}]
+    [trace] = casekit.read_traces([{"messages": [*turns, {"role": last, "content": "Fine."}], **column}])
+    assert [turn.text for turn in trace.turns if turn.is_trained] == ["I look."]
+
+
+def test_a_thinking_that_never_had_a_write_up_is_closed_for_other_trainers():
+    [messages] = casekit.curate([{"question": "Why?", "thinking": "So."}], strategy="none").dataset["messages"]
+    assert messages[-1]["content"].split() == ["<think>", "So.", "</think>"]
+
+
+def test_a_limit_does_not_change_what_a_teacher_is_asked(tmp_path):
+    rows = [{"question": "Who won?", "context": text} for text in ("Ann won.", "Bo won.", PASSAGE)]
+    path = str(write_jsonl(tmp_path / "rows.jsonl", rows))
+    asked = {next(iter(Questions(DataSettings(path=path, limit=limit)))).question for limit in (2, None)}
+    assert asked == {"Ann won.\n\nWho won?"}
+
+
+@pytest.mark.parametrize("speaker", ["gpt", "function_call"])
+def test_tools_and_calls_in_pythons_spelling_are_read_wherever_they_stand(speaker):
+    turns = [
+        ("system", "<tools>[{'name': 'f', 'parameters': {}}]</tools>"),
+        ("human", "Go."),
+        ("gpt", "<tool_call>{'name': 'g', 'arguments': {}}</tool_call>"),
+        ("tool", "None."),
+        (speaker, "<tool_call>{'name': 'f', 'arguments': {}}</tool_call>"),
+        ("tool", "Fine."),
+        ("gpt", "Done."),
+    ]
+    found = casekit.inspect([{"conversations": [{"from": who, "value": text} for who, text in turns]}])
+    assert list(found.rows["defects"]) == [["unknown_tool"]]
+
+
+def test_a_question_in_columns_is_whole_also_before_a_call():
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": {}}}]}
+    reply = {"role": "assistant", "content": "Hello."}
+    row = {"instruction": "Translate this.", "input": "Bonjour", "thinking_trajectories": ["I think so."]}
+    for output in ("Hello.", [call, {"role": "tool", "content": "Hello"}, reply]):
+        [trace] = casekit.read_traces([row | {"output": output}])
+        assert (trace.question, trace.thinking) == ("Translate this.\n\nBonjour", "I think so.")
+
+
+def test_a_column_of_thinking_that_differs_from_the_messages_own_is_not_lost():
+    turns = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "So.", "reasoning_content": "Hm."}]
+    found = casekit.inspect([{"messages": turns, "thinking": text} for text in ("Hm.", "Hm.", "Something else.")])
+    assert [bool(each) for each in found.rows["problem"]] == [False, False, True]
+
+
+def test_a_column_is_known_in_any_spelling():
+    row = {"question": "Why?", "geminiThinkingTrajectory": "I think so.", "geminiAttempt": "So."}
+    [named] = casekit.read_traces([row], columns={"attempt": "geminiAttempt"})
+    [listed] = casekit.read_traces([{"question": "Why?", "Thinking Trajectories": "['I think so.']", "attempt": "So."}])
+    assert named.thinking == listed.thinking == "I think so."
+
+
+def test_a_whole_number_is_one_value_to_balance_by_however_it_is_written():
+    levels = [1, 1, 1.0, 1.0, 2, 2]
+    rows = [{"question": f"Why {n}?", "response": "So.", "level": level} for n, level in enumerate(levels)]
+    assert len(casekit.curate(rows, strategy="none", balance="level").dataset) == 4
+
+
+def test_a_limit_counts_a_benchmarks_distinct_questions(tmp_path):
+    file = write_jsonl(tmp_path / "quiz.jsonl", [{"question": f"Why {n // 4}?", "answer": "1"} for n in range(20)])
+    assert len(load_benchmarks([str(file)], 3)[0].questions) == 3
+
+
+CALLED = [
+    {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": {}}}], "reasoning_content": "Ask."},
+    {"role": "tool", "content": "4"},
+]
+ANSWERED = [*CALLED, {"role": "assistant", "content": "It is 4.", "reasoning_content": "We add."}]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [{"role": "user", "content": "2 + 2?"}, *CALLED], "thinking": "We add.", "attempt": "It is 4."},
+        {"question": [{"type": "text", "text": "2 + 2?"}], "output": ANSWERED},
+        {"question": "2 + 2?", "output": ANSWERED, "reasoning": ["Ask.", "We add."]},
+        {"question": "2 + 2?", "response": ANSWERED, "attempt": "Added them up."},
+    ],
+    ids=lambda row: " ".join(row),
+)
+def test_the_reply_after_a_call_is_found_in_its_column(row):
+    [trace] = casekit.read_traces([row])
+    assert (trace.question, trace.thinking, trace.attempt) == ("2 + 2?", "We add.", "It is 4.")
+
+
+def test_a_turn_that_cannot_be_read_before_an_attempt_costs_only_its_row():
+    earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    asked = ["Why?", "How?", [{"type": "image_url", "image_url": {"url": "a.png"}}]]
+    rows = [{"messages": [*earlier, {"role": "user", "content": each}], "attempt": "It is 4."} for each in asked]
+    assert len(casekit.curate(rows, strategy="none").dataset) == 2

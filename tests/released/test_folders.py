@@ -114,6 +114,7 @@ def test_a_folder_that_cannot_be_written_to_is_read_all_the_same(casekit, releas
     before = {file: file.read_bytes() for file in Path("run").rglob("*") if file.is_file()}
     with patch("os.access", lambda path, mode, **_: mode != os.W_OK):
         found = shown("run")
+        assert shown("run/recipe.yaml")[:2] == found[:2]
     assert {file: file.read_bytes() for file in Path("run").rglob("*") if file.is_file()} == before
     assert found[:2] == shown("run")[:2]
 
@@ -175,3 +176,40 @@ def test_a_source_folders_log_and_an_unrecorded_tokenizer_make_nothing_out_of_da
     stored["data.path"]["content"] = content_of(keys["data.path"], trial.run, [".md"])
     record = StageRecord(inputs=migration._inputs(stored, arm, "curate", trial.run))
     assert RecipeExpectation(recipe).change(trial, "curate", record) is None
+
+
+def test_it_can_be_inspected_and_its_set_trained_on_elsewhere(casekit, tiny_model):
+    shutil.copytree("run", "untouched")
+    assert casekit("inspect", "recipe.yaml", "--json")["rows"]
+    keys = ["data.path=untouched/arms/pruned/dataset", f"train.model={tiny_model()}", "train.max_steps=1"]
+    casekit("train", *keys, "output_dir=later")
+    origin = json.loads(Path("later/arms/default/seed-0/model/training.json").read_text())["origin"]
+    assert origin["dataset"] == json.loads(Path("untouched/arms/pruned/curation.json").read_text())["origin"]
+
+
+def test_a_trials_ratings_go_to_the_score_store(tmp_path):
+    run = shutil.copytree(FOLDERS[0] / "run", tmp_path / "run")
+    (rated := run / "arms/pruned/seed-0/eval/ratings/judge/1.parquet").parent.mkdir(parents=True)
+    rated.write_bytes(b"ratings")
+    migration.migrate(run)
+    assert (run / "scores/ratings/judge/1.parquet").read_bytes() == b"ratings"
+
+
+@pytest.mark.parametrize(
+    ("stage", "keys"),
+    [
+        ("evaluate", {"model": "m", "benchmarks": "math500", "engine": "vllm", "engine_args": {"enforce_eager": True}}),
+        ("curate", {"strategy": "s1", "s1": {"subject": "topic", "solvers": [{"model": "m", "batch_size": 4}]}}),
+        ("train", {"model": "m", "model_init_kwargs": {"cache_dir": "models", "dtype": "float32"}}),
+    ],
+)
+def test_a_recorded_key_that_decides_nothing_makes_nothing_out_of_date(tmp_path, stage, keys):
+    recipe = load_recipe(None, {"data.path": "a/b", stage: keys, "output_dir": str(tmp_path)}, opens_models=False)
+    [(arm, trial)] = recipe.trials
+    with patch("casekit.pipeline.inputs._given", lambda keys, unused=None: keys.given(unused or ()) if keys else {}):
+        stored = {key: each.to_dict() for key, each in inputs_of(arm, stage).items() if "store" not in key}
+    changes = (
+        RecipeExpectation(recipe).change(trial, stage, StageRecord(inputs=inputs))
+        for inputs in (stored, migration._inputs(stored, arm, stage, tmp_path))
+    )
+    assert [bool(each) for each in changes] == [True, False]

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pyarrow as pa
+from safetensors.numpy import save_file
 
 from casekit.benchmarks.gated import GatedText
 from casekit.curation.settings import CurateSettings
@@ -66,11 +67,12 @@ class Run:
         return self
 
     def train(self, arm, student="some/student", steps=30, **settings):
-        """The record alone, which is all of a model that the report reads."""
+        """The record and no weights, which is all of a model that the report reads."""
         for trial in self.trials(arm):
             record = {
                 "dataset_fingerprint": TraceSource(DataSettings(path=str(self.datasets[trial]))).version,
                 "settings": {"model": student, **settings},
+                "deciding": {"model": student, **settings},
                 "seed": trial.seed,
                 "fingerprint": str([student, steps, settings]),
                 "tokens_key": None,
@@ -82,6 +84,7 @@ class Run:
                 ],
             }
             write_json(trial.model / TRAINING, record)
+            save_file({}, trial.model / "model.safetensors")
         return self
 
     def evaluate(

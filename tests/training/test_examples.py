@@ -3,13 +3,12 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from transformers import AutoTokenizer
 
 from casekit.data.delimiters import split_response
-from casekit.data.formats import saved_format
+from casekit.data.formats import noted_format
 from casekit.data.saved_template import with_default_system
 from casekit.data.templates import with_stopped_clock
 from casekit.data.trace import Trace
@@ -132,8 +131,7 @@ def test_a_student_is_trained_as_its_own_template_writes_the_turn(student_with, 
     if thinking:
         saved_prompt = student.tokenizer.apply_chat_template(QUESTION, add_generation_prompt=True, tokenize=False)
         assert text == saved_prompt + reply
-        config = SimpleNamespace(casekit_text_format=student.format.spec)
-        read = split_response(reply, formats=[saved_format(config)])
+        read = split_response(reply, formats=[noted_format(student.tokenizer.chat_template)])
         assert (read.thinking, read.attempt) == (TRACE.thinking, TRACE.attempt)
 
 

@@ -9,7 +9,6 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from casekit.data.formats import saved_format
 from casekit.errors import CasekitError
 from casekit.runs.folder import Trial
 from casekit.training import callbacks
@@ -95,7 +94,7 @@ def test_a_base_model_whose_pad_is_its_end_token_learns_to_stop_in_plain_transfo
     trial = run(tmp_path, base, write_rows(tmp_path / "rows.jsonl", rows), **keys)
 
     tokenizer, model = AutoTokenizer.from_pretrained(trial.model), AutoModelForCausalLM.from_pretrained(trial.model)
-    assert saved_format(model.config).name == "s1"
+    assert model.config.casekit_text_format == "s1"
     for row in rows:
         prompt = tokenizer.apply_chat_template(
             [{"role": "user", "content": row["question"]}], add_generation_prompt=True, return_tensors="pt"
@@ -204,7 +203,7 @@ def test_lora_is_merged_into_a_whole_model_and_follows_the_seed(tmp_path, tiny_m
     adapted = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny_model()), trial.folder / "adapter")
     merged, tokens = AutoModelForCausalLM.from_pretrained(trial.model), torch.arange(20)[None]
     torch.testing.assert_close(merged(tokens).logits, adapted(tokens).logits, atol=1e-4, rtol=0)
-    assert saved_format(merged.config).name == "think"
+    assert merged.config.casekit_text_format == "think"
     assert losses(run(tmp_path, tiny_model(), data, seed=1, **keys)) != losses(trial)
 
 

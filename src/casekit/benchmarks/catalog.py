@@ -87,16 +87,19 @@ def load_benchmarks(
     return [_load(name, file, limit, key) for name, file in name_files(entries).items()]
 
 
-def _load(name: str, file: str | None, limit: int | None, key: str) -> Benchmark:
-    tables = [load_rows(SourceSettings(path=file, limit=limit))] if file else _from_hub(name, limit, key)
+def _load(name: str, file: str | None, limit: int | None, key: str, whole: bool = False) -> Benchmark:
+    first = None if whole else limit
+    tables = [load_rows(SourceSettings(path=file, limit=first))] if file else _from_hub(name, first, key)
     questions: dict[str, Question] = {}
     repeats, gated = list[str](), is_gated(name)
     for rows in tables:
         mapping = ColumnMapping(rows, file or name, {}, key="", needs="a `question` and an `answer` column")
         reader = QuestionReader(mapping)
-        if file:
+        if file and not whole:
             mapping.announce(reader.columns)
         for index, row in enumerate(rows):
+            if len(questions) == limit:
+                break
             try:
                 question = reader.read(row)
             except CasekitError as error:
@@ -109,11 +112,13 @@ def _load(name: str, file: str | None, limit: int | None, key: str) -> Benchmark
                 )
             if earlier is not question:
                 repeats.append(rows.where(index))
+    if repeats and first:
+        return _load(name, file, limit, key, whole=True)
     if repeats:
         others = f" So do {len(repeats) - 1} later rows." * (len(repeats) > 1)
         note("%s repeats an earlier question, which is asked once.%s", repeats[0], others)
     check_golds(questions.values(), file or name)
-    return Benchmark(name, list(questions.values())[:limit], gated)
+    return Benchmark(name, list(questions.values()), gated)
 
 
 def _from_hub(name: str, limit: int | None, key: str) -> list[Rows]:

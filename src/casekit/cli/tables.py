@@ -180,7 +180,7 @@ def plan(result: Result) -> Parts:
     shared = sum(bool(arm.get("traces_to_judge")) for arm in arms.values()) > 1
     yield make_table("Plan", rows, "Arms with the same judge and traces share their scores." if shared else "")
     if not any(arm["actions"] for arm in arms.values()):
-        yield "No curate, train or evaluate section is set, so these figures are for `casekit score`."
+        yield "No curate, train or evaluate section is set, so these figures are for `casekit curate`."
     for name, arm in arms.items():
         causes = (action for action in arm["actions"] if action["cause"])
         yield from dict.fromkeys(f"{name}, {action['stage']}: {action['cause']}." for action in causes)

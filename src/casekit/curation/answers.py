@@ -113,9 +113,10 @@ def check_by_rule(case: Answered) -> Check:
     if (gold := short_gold(case.question, case.gold)) is None:
         return Check("ungradable", "ungradable: the gold is a proof, or not one plain answer")
     asked = Question(case.question, gold, options_in(case.question, gold))
-    options = None
+    # In a mixture, a row also has the other sources' columns, empty.
+    options, own = None, {name: value for name, value in case.columns.items() if value is not None}
     try:
-        options = OptionColumns.of(case.columns).read(case.columns, gold)
+        options = OptionColumns.of(own).read(own, gold)
         asked = Question.of(case.question, gold, options)
     except CasekitError:
         if options and gold.isdecimal() and int(gold) <= len(options):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from casekit.curation.filters.contamination import Decontaminate
 from casekit.curation.settings import CurateSettings
 from casekit.curation.thresholds import thresholds_of
 from casekit.data.scored import StepScores
@@ -18,6 +19,7 @@ from casekit.judge.aspects import ASPECTS, Aspect
 from casekit.judge.faults import FAULTS, Solution, faulty_copy
 from casekit.judge.judge import Judge
 from casekit.judge.labels import LabelledTrace, read_labels
+from casekit.judge.pool import Pool
 from casekit.judge.scorers.base import GenerativeScorer
 from casekit.judge.scorers.next_token import OnePassScorer
 from casekit.judge.validation.metrics import Flags, Scores, best_threshold, detection, held_out_verdicts, macro_f1
@@ -38,6 +40,11 @@ class Observation(NamedTuple):
     question: str
     passes: bool
     score: float | None
+
+
+def sample_of(pool: Pool, seed: int, copies: Decontaminate | None) -> list[Solution]:
+    """Draw the traces to calibrate on. None is one that decontamination removes, which no model may be shown."""
+    return pool.sample(SAMPLE, seed, but=copies.removal if copies else None)
 
 
 def calibrate(

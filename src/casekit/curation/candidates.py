@@ -12,12 +12,12 @@ from typing import Any
 from casekit.curation.budget import TokenCounter
 from casekit.curation.corrections import CorrectedEarlyStop, Corrections
 from casekit.curation.decision import Decision, Drop, Keep
-from casekit.curation.likelihood import Likelihoods, LikelihoodSettings, Scores
 from casekit.curation.models import AuxiliaryModel
+from casekit.curation.readings import Found, LikelihoodSettings, Reading, Readings
 from casekit.curation.thresholds import refuse_wrecking
 from casekit.data.scored import ScoredTrace, Split, StepScores, TraceRef
 from casekit.data.trace import Part, Trace
-from casekit.engines.base import Backend, Engine
+from casekit.engines.base import Backend
 from casekit.judge.pool import Pool
 from casekit.judge.sharing import EarlyStop, Judged
 from casekit.progress import progress
@@ -130,14 +130,9 @@ class Candidates:
         """Return the content keys of a seeded sample of the rows that were judged in full."""
         return heapq.nsmallest(_MAX_SAMPLED, self._judged_keys, lambda key: random_rank("sample", seed, key))
 
-    def likelihoods(self, model: LikelihoodSettings, indices: Sequence[int]) -> Iterator[tuple[int, Scores]]:
-        """Yield the likelihood scores of these rows. The model reads only those that it has not read before."""
-        return Likelihoods(model, self._pool).of(indices)
-
-    def open_model(self, model: LikelihoodSettings) -> Engine:
-        """Open a model of the strategy's own, in the memory that an earlier arm's judge may still hold."""
-        self._pool.judge.close()
-        return model.open()
+    def read(self, reading: Reading, model: LikelihoodSettings, indices: Sequence[int]) -> Iterator[tuple[int, Found]]:
+        """Yield what a model finds in these rows. It reads only those that it has not read before."""
+        return Readings(reading, model, self._pool).of(indices)
 
     @cached_property
     def tokens(self) -> TokenCounter:
@@ -154,3 +149,15 @@ class Candidates:
 def _on_steps(function: Callable[[ScoredTrace], Result], part: Part, trace: Trace) -> tuple[Split, Result]:
     scored = ScoredTrace.of(trace, part)
     return scored.split, function(scored)
+
+
+def shuffled(refs: Iterable[TraceRef], purpose: str, seed: int) -> list[TraceRef]:
+    """Order the rows by their content. Those whose judged text is the same get places of their own."""
+    seen = Counter[str]()
+
+    def place(ref: TraceRef) -> int:
+        earlier = seen[ref.key]
+        seen[ref.key] += 1
+        return random_rank(purpose, seed, f"{ref.key} {earlier}" if earlier else ref.key)
+
+    return sorted(refs, key=place)

@@ -18,11 +18,12 @@ def check_controls(arms: Mapping[str, tuple[CurateSettings, Sections]]) -> None:
     for name, (settings, sections) in arms.items():
         if not ((control := settings.built_in) and (strategy := control.matches)):
             continue
-        gaps = {
-            other: _differences(sections, theirs, {"strategy", "export", *settings.unused_keys})
-            for other, (their_settings, theirs) in arms.items()
-            if type(their_settings.built_in) is type(strategy)
-        }
+        possible = {other: keys.possible_strategies for other, (keys, _) in arms.items()}
+        # An arm that names no strategy masks only if its rows are conversations, which is not known yet.
+        matched = [other for other in arms if strategy.name == possible[other][0]]
+        matched = matched or [other for other in arms if strategy.name in possible[other]]
+        ignored = {"strategy", "export", *settings.unused_keys}
+        gaps = {other: _differences(sections, arms[other][1], ignored) for other in matched}
         if not gaps and len(arms) > 1:
             logger.warning("Arm %r is a control for %s, which no arm of this recipe uses.", name, strategy.name)
         if gaps and all(gaps.values()):

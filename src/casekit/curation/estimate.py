@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from casekit.curation.likelihood import Likelihoods
 from casekit.curation.models import TOKENISED_ROWS
+from casekit.curation.readings import Readings
 from casekit.curation.stage import Curation
 from casekit.data.scored import ScoredTrace, StepScores
 from casekit.judge.judge import Judge
@@ -34,8 +34,8 @@ def estimate_curation(curation: Curation, time_sample: int) -> dict[str, Any]:
         counts |= {"rows_after_filters": left, "funnel": filtered.funnel(rows), "filters": filtered.stages}
         counts["replies_to_write"] = [model.cost() for model in filters.models if model.unasked]
         _log_filters(counts)
-    if strategy.reader and strategy.reader_key == "likelihood":
-        counts |= (cost := Likelihoods(strategy.reader, pool.narrowed(filtered.left)).cost())
+    if strategy.reader:
+        counts |= (cost := Readings(strategy.reading, strategy.reader, pool.narrowed(filtered.left)).cost())
         logger.info(
             "The likelihood model has %(likelihood_traces)d traces to read, of about %(likelihood_tokens)d tokens.",
             cost,

@@ -35,7 +35,7 @@ class InspectedRow:
     write_up_bytes: int = 0
     language: str | None = None
     answer: str | None = None
-    """Right, wrong or ungradable, if the row has a gold answer."""
+    """Right, wrong or ungradable, if the row has a gold answer and a final one."""
     benchmark: str | None = None
     """One whose question it copies."""
     gated: bool = False
@@ -101,7 +101,7 @@ def _answer(trace: Trace) -> str | None:
     if not (trace.gold and trace.gold.strip()):
         return None
     # A response that never got to its answer is counted as cut off, and says nothing of the teacher's accuracy.
-    return "ungradable" if (case := Answered.of(trace)).is_silent else check_by_rule(case).outcome
+    return None if (case := Answered.of(trace)).is_silent else check_by_rule(case).outcome
 
 
 @dataclass(frozen=True)

@@ -4,78 +4,35 @@ The response is read with its thinking tags and without its end token, in the mo
 `train.format`, which it has yet to learn.
 """
 
-import json
 import math
-import random
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import accumulate
-from pathlib import Path
-from typing import Annotated, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import PositiveInt
 
-from casekit.curation.models import TOKENISED_ROWS
+from casekit.curation.readings import Reading
 from casekit.data.layout import ChatLayout
-from casekit.data.reading import TraceSource
 from casekit.data.replies import reply_of
+from casekit.data.scored import ScoredTrace
 from casekit.data.tokens import ChatTokenizer
 from casekit.data.trace import Trace
 from casekit.engines.base import Engine, TokenStatistics
-from casekit.engines.registry import open_engine
-from casekit.engines.settings import EngineSettings
 from casekit.errors import CasekitError
-from casekit.judge.pool import Pool
-from casekit.progress import progress
-from casekit.runs.cache import Entry, ParquetCache
 from casekit.runs.keys import fingerprint
-from casekit.settings import Incidental, Location, Settings
 
 SCORES = ("rsr", "high_entropy_sum", "mean_log_probability", "aslec")
 
 Scores = dict[str, float | None]
 """A value for each of `SCORES`; None where the response has none."""
 
-_VERSION = 2
 _MAX_RANK, _HIGH_ENTROPY_FRACTION, _OPENING_TOKENS = 100, 0.005, 2
 _SENTENCE_START = re.compile(r"(?:\A\s*|[.!?][\"')\]]*\s+|[。！？\n]\s*)(?=\S)")
-_CHUNK_ROWS = 8
-
-
-class LikelihoodSettings(Settings):
-    """The model of the likelihood scores. It runs on transformers, as only that gives whole distributions."""
-
-    model: Location | None = None
-    """A Hub id or folder of a chat model. By default `curate.student`, else `train.model`."""
-    revision: str | None = None
-    """A branch, tag or commit of a model on the Hub."""
-    dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
-    """The precision. `auto` uses the checkpoint's own."""
-    device: Annotated[str, Incidental] = "auto"
-    """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
-    context: PositiveInt | None = None
-    """The maximum tokens in a row; by default the model's own limit. A longer row gets no score."""
-    trust_remote_code: Annotated[bool, Incidental] = False
-    """Allow the model to run code of its own."""
-
-    @property
-    def engine_settings(self) -> EngineSettings:
-        return EngineSettings(**self.model_dump(exclude={"model"}))
-
-    def or_student(self, student: str | None) -> Self:
-        return self if self.model else self.model_copy(update={"model": student})
-
-    def open(self) -> Engine:
-        if self.model is None:
-            raise CasekitError("This strategy reads the traces with a model. Set curate.student=MODEL, or train.model.")
-        return open_engine(self.model, self.engine_settings)
 
 
 @dataclass(frozen=True)
@@ -147,83 +104,14 @@ def measure(engine: Engine, trace: Trace) -> Scores:
     return scores_of(statistics, [shift + start for text, shift in shifted for start in text.sentence_starts])
 
 
-class LikelihoodCache(ParquetCache):
-    def __init__(self, folder: Path | None) -> None:
-        super().__init__(
-            folder, pa.schema({"key": pa.string()} | dict.fromkeys(SCORES, pa.float64())), ["key", *SCORES]
-        )
+class Likelihood(Reading):
+    name, columns = "likelihood", dict.fromkeys(SCORES, pa.float64())
 
-    def entries(self, table: pa.Table) -> Iterable[Entry]:
-        return (_entry(row.pop("key"), row) for row in table.to_pylist())
+    def key(self, row: ScoredTrace) -> str:
+        return fingerprint(row.trace.content)
 
-    def get(self, key: str) -> Scores | None:
-        return None if (value := self.index.get(key)) is None else dict(json.loads(value))
+    def measure(self, engine: Engine, row: ScoredTrace) -> Scores:
+        return measure(engine, row.trace)
 
-    def put(self, key: str, scores: Scores) -> None:
-        self.index.add([_entry(key, scores)])
-        self.write({"key": key, **scores})
-
-
-class Likelihoods:
-    """The likelihood scores of a pool's rows under one model. Making one loads no weights."""
-
-    def __init__(self, settings: LikelihoodSettings, pool: Pool) -> None:
-        self.pool, self.engine, self.executor = pool, settings.open(), settings.engine_settings.executor(pool.executor)
-        self.cache = LikelihoodCache(pool.cache_folder("likelihood", likelihood_fingerprint(self.engine)))
-
-    def of(self, indices: Sequence[int]) -> Iterator[tuple[int, Scores]]:
-        """Yield the scores of these rows, having measured those that are not stored."""
-        keys = self._keys(indices)
-        if missing := self._missing(keys):
-            self._measure(missing)
-        for index, key in keys.items():
-            scores = self.cache.get(key)
-            assert scores
-            yield index, scores
-
-    def cost(self) -> dict[str, int]:
-        """Estimate what the model has yet to read of the pool."""
-        waiting = self._missing(self._keys(self.pool.indices))
-        drawn = sorted(random.Random(0).sample(waiting, min(len(waiting), TOKENISED_ROWS)))
-        texts = (text for _, trace in self.pool.narrowed(drawn).traces() for text in tokenise(trace, self.engine.chat))
-        tokens = sum(len(text.prompt) + len(text.response) for text in texts) * len(waiting) / max(1, len(drawn))
-        return {"likelihood_traces": len(waiting), "likelihood_tokens": round(tokens)}
-
-    def _keys(self, indices: Sequence[int]) -> dict[int, str]:
-        return {index: _key(trace) for index, trace in self.pool.narrowed(indices).traces()}
-
-    def _missing(self, keys: dict[int, str]) -> list[int]:
-        return sorted({key: index for index, key in keys.items() if self.cache.get(key) is None}.values())
-
-    def _measure(self, indices: Sequence[int]) -> None:
-        # An earlier arm may have left the judge's weights where this model's must go.
-        self.pool.judge.close()
-        chunks = (indices[start : start + _CHUNK_ROWS] for start in range(0, len(indices), _CHUNK_ROWS))
-        results = self.executor.map(partial(_measure_chunk, self.pool.source, self.engine), chunks)
-        try:
-            with closing(results), progress("Measuring likelihood", "traces", len(indices)) as bar:
-                for measured in results:
-                    for key, scores in measured:
-                        self.cache.put(key, scores)
-                    self.cache.flush_if_due()
-                    bar.update(len(measured))
-        finally:
-            self.cache.flush()
-            self.engine.close()
-
-
-def likelihood_fingerprint(engine: Engine) -> str:
-    """Hash all but the trace that changes its scores."""
-    return fingerprint([_VERSION, engine.identity, engine.context])[:16]
-
-
-def _measure_chunk(source: TraceSource, engine: Engine, indices: Sequence[int]) -> list[tuple[str, Scores]]:
-    return [(_key(trace), measure(engine, trace)) for trace in source.take(indices) if isinstance(trace, Trace)]
-
-
-def _key(trace: Trace) -> str:
-    return fingerprint(trace.content)
-
-
-def _entry(key: str, scores: Scores) -> Entry:
-    return key, 0, json.dumps(scores).encode()
+    def tokens(self, engine: Engine, row: ScoredTrace) -> int:
+        return sum(len(text.prompt) + len(text.response) for text in tokenise(row.trace, engine.chat))

@@ -90,7 +90,7 @@ class AuxiliaryModel(ReplyReader):
 
     @cached_property
     def _generator(self) -> CachedGenerator:
-        folder = self.pool.cache_folder("replies", self.fingerprint)
+        folder = self.pool.judge.settings.cache_folder("replies", self.fingerprint)
         return CachedGenerator(self.engine, folder, self.settings.executor(self.pool.executor))
 
     def _count(self, prompts: Iterable[str]) -> None:

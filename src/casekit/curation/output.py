@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from casekit.curation.decision import Decision, Drop, Keep
+from casekit.data.endings import ending
 from casekit.data.formats import FORMATS
 from casekit.data.trace import BadRow, Message, Trace
 from casekit.data.values import encode_json
@@ -190,7 +191,7 @@ def kept_trace(keep: Keep) -> Trace:
 
 def messages_of(trace: Trace) -> list[Message]:
     """Return the conversation as TRL reads it, with a single response's thinking in <think> tags."""
-    return trace.messages if trace.turns else FORMATS["think"].inline(trace.messages)
+    return trace.messages if trace.turns else FORMATS["think"].inline(trace.messages, ending(trace) == "whole")
 
 
 def _kept_steps(keep: Keep) -> dict[str, list[int]]:

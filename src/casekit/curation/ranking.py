@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal, TypeVar
 import numpy as np
 
 from casekit.curation.budget import LengthSettings
-from casekit.curation.candidates import Candidates
+from casekit.curation.candidates import Candidates, shuffled
 from casekit.curation.decision import Drop
 from casekit.curation.filters.base import Filter, FilterContext, SeedSettings
-from casekit.curation.likelihood import SCORES, LikelihoodSettings
+from casekit.curation.likelihood import SCORES, Likelihood
+from casekit.curation.readings import LikelihoodSettings
 from casekit.curation.strategy import Strategy
 from casekit.data.endings import as_flag
 from casekit.data.scored import ScoredTrace, TraceRef
@@ -105,7 +106,7 @@ def rank(
         question = random_rank(group(trace.trace)) if group else 0
         rows.append(Ranked(trace.ref, question, _score(trace, settings, seed)))
     if name in SCORES:
-        measured = traces.likelihoods(settings.likelihood_model, [row.ref.index for row in rows])
+        measured = traces.read(Likelihood(), settings.likelihood_model, [row.ref.index for row in rows])
         scores = {index: score for index, found in measured if (score := found[name]) is not None}
         rows = [replace(row, score=scores.get(row.ref.index, math.nan)) for row in rows]
     if unscored := [row.ref for row in rows if math.isnan(row.score)]:
@@ -113,8 +114,8 @@ def rank(
         note("%d of %d rows cannot be chosen, each because %s.", len(unscored), len(rows), reason)
         unranked |= {ref.index: Drop(ref, reason) for ref in unscored}
     sign = 1 if settings.direction == "lowest" else -1
-    rows = [row for row in rows if row.ref.index not in unranked]
-    rows.sort(key=lambda row: (sign * row.score, random_rank("ties", settings.seed, row.ref.key)))
+    scored = {row.ref: row for row in rows if row.ref.index not in unranked}
+    rows = sorted((scored[ref] for ref in shuffled(scored, "ties", settings.seed)), key=lambda row: sign * row.score)
     traces.metrics["ranking"] = _describe(rows, settings, grouped=group is not None)
     return rows, unranked
 

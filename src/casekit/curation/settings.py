@@ -1,5 +1,6 @@
 """The `curate` section of a recipe: the keys of every strategy and filter."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, create_model, field_validator, model_validator
@@ -16,6 +17,7 @@ from casekit.plugins import PluginName, installed_plugins, is_plugin
 from casekit.settings import Incidental, Settings, as_list, suggest
 
 STRATEGIES = built_in()
+FILTER_KEYS = {*FilterSettings.model_fields, "filters", "max_tokens"}
 
 
 class _Choice(Settings):
@@ -50,6 +52,11 @@ class CurateSettings(ExportSettings, FilterSettings, LengthSettings, _StrategyKe
         return STRATEGIES[self.strategy].of(self) if self.strategy in STRATEGIES else None
 
     @property
+    def possible_strategies(self) -> tuple[str, str]:
+        """The strategy for single responses, and that for conversations."""
+        return self.strategy, self.strategy if "strategy" in self.model_fields_set else "mask"
+
+    @property
     def has_budget(self) -> bool:
         """Whether it counts the student's tokens."""
         return bool(self.max_tokens or ((strategy := self.built_in) and strategy.counts_tokens))
@@ -57,14 +64,23 @@ class CurateSettings(ExportSettings, FilterSettings, LengthSettings, _StrategyKe
     @property
     def may_shorten_or_drop(self) -> bool:
         """Whether a row that is too long to train on may be gone, or shorter, in the dataset."""
-        strategy, filters = self.built_in, {*FilterSettings.model_fields, "filters", "max_tokens"}
+        strategy = self.built_in
         return not strategy or bool(
-            strategy.prunes or strategy.max_rows or strategy.columns or filters & self.deciding().keys()
+            strategy.prunes or strategy.max_rows or strategy.columns or FILTER_KEYS & self.deciding().keys()
         )
 
     @property
     def plugin_arguments(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self.model_fields_set} | self.plugin_args
+
+    @property
+    def restated(self) -> set[str]:
+        """The keys that are set to their defaults, and yet overrule a plugin's own."""
+        own = self.model_fields_set - {"strategy", "decontaminate"} if self.filters or not self.built_in else set()
+        return own - super().given().keys()
+
+    def given(self, unused: Collection[str] = ()) -> dict[str, Any]:
+        return super().given(unused) | self.model_dump(mode="json", include=self.restated.difference(unused))
 
     @property
     def unused_keys(self) -> set[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from casekit.curation.budget import TokenCounter, within_limit
-from casekit.curation.calibration import SAMPLE, calibrate, calibrated, is_auto, refuse_blind
+from casekit.curation.calibration import calibrate, calibrated, is_auto, refuse_blind, sample_of
 from casekit.curation.candidates import Candidates
 from casekit.curation.controls import note_match
 from casekit.curation.corrections import Corrections
@@ -20,9 +20,9 @@ from casekit.curation.filters.base import FilterContext
 from casekit.curation.filters.chain import Filtered, Filters
 from casekit.curation.filters.conversations import Conversations
 from casekit.curation.filters.length import WithinLimit
-from casekit.curation.likelihood import likelihood_fingerprint
 from casekit.curation.output import DECISIONS, DatasetRows, decision_rows
 from casekit.curation.plugins import CurationPlugin, PluginFilter, PluginStrategy
+from casekit.curation.readings import reader_fingerprint
 from casekit.curation.settings import CurateSettings
 from casekit.curation.stats import CurationStats
 from casekit.curation.thresholds import ThresholdSettings, thresholds_of
@@ -35,7 +35,7 @@ from casekit.judge.pool import Pool
 from casekit.judge.rubric import describe_rubric
 from casekit.judge.settings import JudgeSettings
 from casekit.judge.sharing import score_many
-from casekit.notes import collected, note
+from casekit.notes import note
 from casekit.runs.cards import write_card
 from casekit.runs.files import table_writer
 from casekit.runs.folder import CURATION, DROPPED_SAMPLE, Trial
@@ -46,7 +46,7 @@ from casekit.runs.records import CurationRecord, StageRecord
 from casekit.runs.set_aside import replacing
 from casekit.settings import suggest
 
-VERSION = 4
+VERSION = 5
 """Raise it with any change to how rows are read, decided or written, so that finished sets are made again."""
 
 _ROWS = "dataset/data/train.parquet"
@@ -74,7 +74,7 @@ class Curation:
         strays = [Conversations(pool.source, settings.strategy, instead)] if instead else []
         self._keeps_conversations = pool.source.has_conversations and not strays
         check_exports(settings, strategy, self._keeps_conversations)
-        self._reader = strategy.reader and likelihood_fingerprint(strategy.reader.open())
+        self._reader = strategy.reader and reader_fingerprint(strategy.reader.open())
         self.judge = pool.judge if strategy.uses_scores else None
         if self.judge:
             self.judge.find_aspects(pool.usable(pool.indices))
@@ -122,7 +122,7 @@ class Curation:
         if not self.judge or not self.calibrates or self._dry_run:
             return {}
         scorer = partial(score_many, self.judge, self.pool.executor)
-        sample = self.pool.sample(SAMPLE, self.settings.seed, but=self.filters.is_copy)
+        sample = sample_of(self.pool, self.settings.seed, self.filters.copies)
         found = calibrate(self.judge, sample, self.settings, scorer)
         refuse_blind(found, self.judge, len(thresholds_of(self.settings, self.judge)))
         return found
@@ -148,7 +148,7 @@ class Curation:
             [
                 VERSION,
                 [self.pool.source.version, self.pool.source.settings.part],
-                self.settings.deciding(self.settings.unused_keys),
+                self.settings.deciding(self.settings.unused_keys | self.settings.restated),
                 self.judge and [self.judge.fingerprint, self.judge.thresholds],
                 [[row.question, row.steps, row.labels] for row in self.labelled],
                 [self.strategy.identity, self._reader, seed if self.strategy.per_seed else None],
@@ -174,7 +174,7 @@ class Curation:
             write_exports(self.settings, self._failing, StoredCuration(trial.run, scratch, record), traces, trial.arm)
             _note_losses(record, stats)
             # The stepwise export may have judged rows that the strategy did not need.
-            record.final, record.notes = self._is_final, collected()
+            record = record.model_copy(update=record.begun(self._is_final))
             record.origin = self._origin(record, trial)
             record.write(scratch / CURATION)
             write_card(scratch, trial.arm)
@@ -229,7 +229,8 @@ class Curation:
         ]
         if strategy.reader:
             models.append({"role": "likelihood model", "model": strategy.reader.model, "fingerprint": self._reader})
-        exact = traces.metrics.get("token_fraction")
+        # Of pairs it also covers the rows that were dropped.
+        exact = None if strategy.makes_pairs else traces.metrics.get("token_fraction")
         if exact is not None and self.pool.source.settings.part == "both" and not self._keeps_conversations:
             # A shortening has counted the tokens that the statistics only estimate.
             counts = counts | {"share_of_tokens_pruned": exact}

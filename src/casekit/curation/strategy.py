@@ -9,7 +9,8 @@ import pyarrow as pa
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Decision
 from casekit.curation.filters.base import Filter, FilterContext
-from casekit.curation.likelihood import LikelihoodSettings
+from casekit.curation.likelihood import Likelihood
+from casekit.curation.readings import LikelihoodSettings, Reading
 from casekit.data.scored import ScoredTrace, StepScores
 from casekit.settings import Settings
 
@@ -44,8 +45,8 @@ class Strategy(ABC, Generic[Keys]):
     """The types of `Keep.columns`."""
     reader: LikelihoodSettings | None = None
     """A model besides the judge that reads the traces."""
-    reader_key = "likelihood"
-    """The key of `curate` that names it."""
+    reading: Reading = Likelihood()
+    """What that model finds in them."""
     matches: "Strategy[Any] | None" = None
     """Of a control: the strategy whose result it matches at random."""
     identity: Any = None

@@ -28,7 +28,7 @@ class Asking:
         self.passage = next((name for name in passages if name not in taken and _is_prose(mapping.values(name))), None)
         self.options = OptionColumns.of(mapping.sample[0], taken)
         found = [self.passage, self.story, *self.options.names, *mapping.called(["arguments"])]
-        self.columns = [] if is_curated(mapping) else [name for name in found if name]
+        self.columns = [] if is_curated(mapping.names) else [name for name in found if name]
         """Those that may add to a trace's question. A curated set's questions are whole already."""
 
     def with_story(self, question: str, row: Mapping[str, Any]) -> str:

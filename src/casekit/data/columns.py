@@ -9,8 +9,9 @@ from typing import Any
 
 from casekit.data.cells import bare_name
 from casekit.data.fields import Columns, value_at
-from casekit.data.rows import Row, Rows
-from casekit.data.settings import TraceField
+from casekit.data.formats import known_formats
+from casekit.data.rows import Row, Rows, load_rows
+from casekit.data.settings import DataSettings, TraceField
 from casekit.errors import CasekitError
 from casekit.progress import is_first_process
 from casekit.settings import suggest
@@ -91,10 +92,11 @@ class ColumnMapping:
         given: Mapping[TraceField, str | None],
         key: str = "data.columns",
         needs: str = "",
+        delimiters: Sequence[str] | None = None,
     ) -> None:
         """For refusals, `key` is the recipe key of `given`, if any, and `needs` is what the source must have."""
         self.rows, self.source, self.given, self.key, self.needs = rows, source, given, key, needs
-        self.names = rows.schema.names
+        self.names, self.formats = rows.schema.names, known_formats(delimiters)
         self.sample = list(islice((row for row in rows.scan(range(len(rows))) if isinstance(row, dict)), SAMPLE_ROWS))
         for field, name in given.items():
             if name is None:
@@ -103,6 +105,12 @@ class ColumnMapping:
                 raise CasekitError(f"{key}.{field}: {source} has no column {name!r}. {suggest(name, self._paths())}")
             if field == "gold" and (inner := [path for path in self._paths() if path.startswith(f"{name}.")]):
                 raise CasekitError(f"{key}.gold: {name!r} holds mappings. Name one of: {', '.join(inner)}.")
+
+    @classmethod
+    def of(cls, settings: DataSettings) -> "ColumnMapping":
+        """Open a source. Whatever the limit, the same rows decide how it is read: a trial must read as the full run."""
+        rows = load_rows(settings.model_copy(update={"limit": settings.limit and max(settings.limit, SAMPLE_ROWS)}))
+        return cls(rows, str(settings.path), settings.columns, delimiters=settings.delimiters)
 
     def values(self, name: str) -> list[Any]:
         """Return the column's values in the sample, without the missing ones."""

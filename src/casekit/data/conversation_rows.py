@@ -6,7 +6,7 @@ from typing import Any
 
 from casekit.data.cells import parse_list
 from casekit.data.conversation import is_conversation, roles_of, untemplated
-from casekit.data.delimiters import bare_thinking, prompt_opened_thinking, split_verbatim
+from casekit.data.delimiters import Response, bare_thinking, prompt_opened_thinking, split_verbatim
 from casekit.data.endings import shown_finish, split_reply
 from casekit.data.fields import (
     TURNS_AS_TEXT,
@@ -15,12 +15,17 @@ from casekit.data.fields import (
     Field,
     Row,
     as_label,
+    build_trace,
     check_size,
     finish_of,
+    from_api,
+    is_content_parts,
     refuse_history,
+    thinking_of,
 )
 from casekit.data.reader import TraceReader
 from casekit.data.trace import THINKING_KEYS, Trace, Turn
+from casekit.data.trace_columns import is_curated
 from casekit.data.turns import Item, is_assistants, is_one_exchange, read_tools, read_turns
 from casekit.errors import CasekitError
 
@@ -29,32 +34,65 @@ def conversation_of(row: Row, columns: Columns) -> list[Item] | None:
     """Return the row's messages and items in order, or None if it is a single exchange without tools."""
     has_tools = "tools" in columns and bool(parse_list(row[columns["tools"]]))
     own, asked = _items(row, columns, "messages"), _items(row, columns, "question")
-    replied = _items(row, columns, "response") or _items(row, columns, "attempt")
+    field = _reply_field(row, columns)
+    replied = _items(row, columns, field) if field else []
     if not (own or asked or replied or has_tools):
         return None
-    has_response = "response" in columns and row[columns["response"]]
-    if any(map(is_assistants, own)) and (is_assistants(own[-1]) or not has_response):
+    if any(map(is_assistants, own)) and not (field and _is_answered_apart(own, row, columns, field)):
         items = own
     else:
         # As in TRL, the assistant's turns within a prompt are only context.
         prompt = own or asked or _as_items(row, columns, "user", "question")
         items = [item | {"weight": 0} if is_assistants(item) else item for item in prompt]
-        items += replied or _as_items(row, columns, "assistant", "response", "attempt")
+        items += replied or _as_items(row, columns, "assistant", field)
     return items if has_tools or not is_one_exchange(items) else None
+
+
+def _reply_field(row: Row, columns: Columns) -> Field | None:
+    """Choose among the columns that may hold the last reply. An `attempt` is whole only with the thinking beside it."""
+    is_in_parts = "thinking" in columns and not _items(row, columns, "response")
+    fields: tuple[Field, ...] = ("attempt", "response", "steps") if is_in_parts else ("response", "attempt", "steps")
+    return next((each for each in fields if each in columns and row[columns[each]]), None)
+
+
+def _is_answered_apart(own: list[Item], row: Row, columns: Columns, field: Field) -> bool:
+    """Whether the field holds the reply to these messages, which have earlier replies."""
+    if is_assistants(own[-1]) or is_curated(row):
+        return False
+    if field == "response" or _items(row, columns, field):
+        return True
+    # Beside an agent's turns, `attempt` and `steps` may as well be a count, a name, a log or a copy.
+    texts = parse_list(row[columns[field]]) if field == "steps" else [row[columns[field]]]
+    if not (isinstance(texts, list) and all(isinstance(each, str) for each in texts)):
+        return False
+    # Turns that cannot be read make a bad row when it is built.
+    with suppress(CasekitError):
+        *_, reply, last = read_turns([*filter(is_assistants, own), own[-1]])
+        words = " ".join(texts).split()
+        return words != reply.text.split() and (last.role == "user" or (field == "attempt" and len(words) > 1))
+    return False
 
 
 def guess_opened(reader: TraceReader, remedy: str) -> bool:
     """Guess whether the prompt opened the thinking of conversations, which often come from a model of their own."""
+    first = [sample for row in reader.mapping.sample for sample in reader.samples(row)]
+    spread = _bare_replies(reader.spread_samples, reader)
+    # The first rows decide, as they are the same under any limit. In a pile, the conversations may all come later.
+    opened = prompt_opened_thinking(_bare_replies(first, reader)[1] or spread[1], of_one_model=False)
+    reader.check_guess(opened, remedy, spread)
+    return opened
+
+
+def _bare_replies(rows: list[dict[str, Any]], reader: TraceReader) -> tuple[list[dict[str, Any]], list[Response]]:
+    """Return the conversations that end in a bare reply, and those replies."""
     samples, replies = [], []
-    for row in reader.spread_samples:
+    for row in rows:
         with suppress(CasekitError):
             turns = read_turns(conversation_of(row, reader.columns) or (), reader.formats)
             if turns and _is_bare_reply(turns[-1]):
                 samples.append(row)
                 replies.append(split_verbatim(turns[-1].message["content"] or "", formats=reader.formats))
-    opened = prompt_opened_thinking(replies, of_one_model=False)
-    reader.check_guess(opened, remedy, (samples, replies))
-    return opened
+    return samples, replies
 
 
 def _is_bare_reply(turn: Turn) -> bool:
@@ -78,17 +116,24 @@ def build_conversation(
         items = [
             {key: value for key, value in each.items() if value or key == "content"} for each in as_single().messages
         ]
+    elif (
+        not _items(row, columns, "messages")
+        and _as_items(row, columns, "user", "question") == items[:1]
+        and not is_content_parts(items[0]["content"])
+    ):
+        # A question in columns is read as that of a single response is.
+        asked: Columns = {key: each for key, each in columns.items() if key in ("question", "input", "system", "gold")}
+        trace = build_trace(name, row, asked, {}, opened=False, formats=formats)
+        items = [*reader.asking.completed(trace, row, asked).prompt, *items[1:]]
     # Anthropic's API and the Responses API take the system prompt beside the messages.
-    given = (
-        row[columns["system"]]
-        if "system" in columns
-        else any("type" in item for item in items) and row.get("instructions")
-    )
+    given = row[columns["system"]] if "system" in columns else None
     if given and roles_of(items[:1]) != ["system"]:
         items = [{"role": "system", "content": given}, *items]
     turns = read_turns(items, formats)
-    thinking = row[columns["thinking"]] if "thinking" in columns else None
-    thinking = bare_thinking(thinking, formats) if isinstance(thinking, str) and turns[-1].role == "assistant" else ""
+    # A list beside turns that have their own thinking is a copy of that.
+    is_copy = turns[-1].thinking and isinstance(row.get(columns.get("thinking", "")), list)
+    is_read = turns[-1].role == "assistant" and not is_copy
+    thinking = bare_thinking(thinking_of(row, columns), formats) if is_read else ""
     if thinking.strip():
         if not turns[-1].thinking:
             turns[-1:] = read_turns([turns[-1].message | {"reasoning_content": thinking}], formats)
@@ -105,9 +150,9 @@ def build_conversation(
         raise CasekitError("the conversation has no question. Give it a user's turn, or remove the row.")
     if not any(turn.is_trained for turn in turns):
         raise CasekitError("the conversation has no assistant's turn that is to be trained on.")
-    response = row[columns["response"]] if "response" in columns else None
+    response = row[columns["response"]] if _reply_field(row, columns) == "response" else None
     is_apart = isinstance(response, str) and _items(row, columns, "messages") and not _items(row, columns, "response")
-    if is_apart and not _holds(turns, str(response)):
+    if is_apart and not _holds(turns, split_verbatim(str(response), formats=formats).attempt.strip()):
         raise CasekitError(
             f"{columns['response']!r} holds a response that {columns.get('messages')!r} lacks. Put the whole "
             "conversation in the messages, or leave that column unread with data.columns.response=null."
@@ -121,8 +166,7 @@ def build_conversation(
     return Trace(name, question, "", "", gold, system, None, others, finish, tools=tools).with_turns(turns)
 
 
-def _holds(turns: Sequence[Turn], response: str) -> bool:
-    written = split_verbatim(response).attempt.strip()
+def _holds(turns: Sequence[Turn], written: str) -> bool:
     return any(written in turn.write_up or written in turn.thinking for turn in turns if turn.role == "assistant")
 
 
@@ -142,7 +186,10 @@ def _items(row: Row, columns: Columns, field: Field) -> list[Item]:
     return [{"role": "assistant", "content": value}] if any(item.get("type") == "tool_use" for item in value) else []
 
 
-def _as_items(row: Row, columns: Columns, role: str, *fields: Field) -> list[Item]:
-    """Make a message of the first of these fields that the row has."""
-    content = next((row[columns[field]] for field in fields if field in columns), None)
+def _as_items(row: Row, columns: Columns, role: str, field: Field | None) -> list[Item]:
+    content: Any = row[columns[field]] if field and field in columns else None
+    if field == "steps" and isinstance(steps := parse_list(content), list):
+        content = "\n\n".join(str(step).strip() for step in steps)
+    elif role == "assistant" and is_conversation(content := from_api(content)):
+        return list(content)
     return [{"role": role, "content": content}] if content else []

@@ -8,8 +8,8 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal
 
-from casekit.data.cells import MAX_CHARACTERS, parse_list
-from casekit.data.conversation import is_conversation, roles_of, split_echo, untemplated
+from casekit.data.cells import MAX_CHARACTERS, bare_name, parse_list
+from casekit.data.conversation import is_conversation, read_content, roles_of, split_echo, untemplated
 from casekit.data.delimiters import bare_thinking, without_end_tokens
 from casekit.data.endings import as_flag, finish_reason, shown_finish, split_reply
 from casekit.data.formats import TextFormat, opened_format
@@ -112,6 +112,11 @@ def question_of(row: Row, column: str) -> str:
     return _texts(row, {"question": column}).get("question", "")
 
 
+def thinking_of(row: Row, columns: Columns) -> str:
+    """Return what the column of thinking holds, if there is one."""
+    return _texts(row, {"thinking": columns["thinking"]}).get("thinking", "") if "thinking" in columns else ""
+
+
 def refuse_total(question: str, row: Row) -> None:
     """Refuse a spreadsheet's row of totals: a label, as the question or the first cell, and no other words."""
     labels = [text for text in (question.strip(), str(next(iter(row.values()))).strip()) if _TOTAL.fullmatch(text)]
@@ -164,14 +169,18 @@ def _column_values(row: Row, columns: Columns) -> tuple[dict[TraceField, str], l
     reply_start = ""
     for field in filter(columns.__contains__, _TEXT_FIELDS):
         value: Any = row[columns[field]]
-        if isinstance(value, str) and (TURNS_AS_TEXT.match(value) or columns[field] == "thinking_trajectories"):
+        if isinstance(value, str) and (
+            TURNS_AS_TEXT.match(value) or bare_name(columns[field]) == "thinkingtrajectories"
+        ):
             value = parsed if isinstance(parsed := parse_list(value), list) else value
         if field == "question" and isinstance(value, str) and (templated := untemplated(value)):
             # What a template writes after the assistant's header, such as <think>, is the start of the response.
             reply_start = templated.pop()["content"] if templated[-1]["role"] == "assistant" else ""
             value = templated
         elif field in ("attempt", "response"):
-            value = _from_api(value)
+            value = from_api(value)
+        elif field == "system" and is_content_parts(value) and not is_conversation(value):
+            value = read_content(value, "system")[0]
         if is_conversation(value):
             messages += value
         elif value is not None:
@@ -186,6 +195,8 @@ def _with_turns(texts: dict[TraceField, str], messages: list[Any], reply_start: 
         if role in turns and not (role == "assistant" and answered):
             texts[field] = turns[role][0]
     if "assistant" in turns and (thinking := turns["assistant"][1]):
+        if bare_thinking(texts.get("thinking", "")).split() not in ([], bare_thinking(thinking).split()):
+            raise CasekitError(TWO_THINKINGS)
         texts["thinking"] = thinking
     if echo := split_echo(texts.get("response", ""), texts.get("question", "")):
         texts["system"], texts["response"] = texts.get("system") or echo[0], echo[1]
@@ -198,7 +209,7 @@ def is_content_parts(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(part, dict) and "type" in part for part in value)
 
 
-def _from_api(value: Any) -> Any:
+def from_api(value: Any) -> Any:
     """Unwrap a response as an API gives it: a choice, a message, or a message's content parts."""
     if isinstance(value, dict) and "content" not in value and value.keys() & {"message", "text", "response"}:
         value = value.get("message") or value.get("text") or value.get("response")

@@ -16,6 +16,7 @@ from casekit.settings import suggest
 
 CONFIG_KEY = "casekit_text_format"
 """Under this key a trained model's config.json names its format, or gives its two delimiters."""
+FORMAT_NOTE = re.compile(r'\{# Replies are written as (".*THINKING.+ATTEMPT") #\}')
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,14 @@ class TextFormat:
         reply = json.dumps(f"{self.open}THINKING{self.close}ATTEMPT", ensure_ascii=False)
         return "{# Replies are written as " + reply + " #}\n"
 
-    def inline(self, messages: Sequence[Message]) -> list[Message]:
-        """Return the turns with each one's thinking in its content. Thinking that never ended is not given an end."""
+    def inline(self, messages: Sequence[Message], is_whole: bool = False) -> list[Message]:
+        """Return the turns with their thinking in their content. One without a write-up ends only if it `is_whole`."""
         turns = []
         for message in messages:
             turns.append(turn := message.copy())
             if thinking := turn.pop("reasoning_content", ""):
-                turn["content"] = self.open + thinking + (self.close + turn["content"] if turn["content"] else "")
+                close = self.close if turn["content"] or is_whole else ""
+                turn["content"] = self.open + thinking + close + (turn["content"] or "")
         return turns
 
     def before_thinking(self, thinking: str) -> str:
@@ -189,24 +191,21 @@ def known_formats(delimiters: Sequence[str] | None) -> tuple[TextFormat, ...]:
     return (text_format(delimiters), *THINKING_FORMATS) if delimiters else THINKING_FORMATS
 
 
+def noted_format(template: str) -> TextFormat | None:
+    """Return the format that a model with this chat template was trained in, if casekit trained it."""
+    if not (note := FORMAT_NOTE.search(template)):
+        return None
+    pair = json.loads(note[1]).removesuffix("ATTEMPT").split("THINKING", 1)
+    return next((each for each in FORMATS.values() if note[0] in each.note), None) or text_format(pair)
+
+
 def template_format(template: str) -> TextFormat | None:
     """Return the thinking format that casekit noted in a chat template, or else the first whose tags it has."""
-    if note := re.search(r'\{# Replies are written as (".+THINKING.+ATTEMPT") #\}', template):
-        pair = json.loads(note[1]).removesuffix("ATTEMPT").split("THINKING", 1)
-        noted = next((each for each in FORMATS.values() if note[0] in each.note), None) or text_format(pair)
-        if noted.open:
-            return noted
+    if (noted := noted_format(template)) and noted.open:
+        return noted
     return next((each for each in THINKING_FORMATS if any(tag in template for tag in each.tags)), None)
 
 
 def opened_format(prompt: str, formats: Sequence[TextFormat] = THINKING_FORMATS) -> TextFormat | None:
     """Return the format whose thinking the prompt ends by opening."""
     return next((each for each in formats if prompt.rstrip().endswith(each.open.strip())), None)
-
-
-def saved_format(config: Any) -> TextFormat | None:
-    """Return the format that a model with this transformers config was trained in, if casekit trained it."""
-    spec = getattr(config, CONFIG_KEY, None)
-    if isinstance(spec, str) and spec not in FORMATS:
-        raise CasekitError(f"The model was trained in the format {spec!r}, from a newer casekit. Upgrade casekit.")
-    return None if spec is None else text_format(spec)

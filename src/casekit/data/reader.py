@@ -15,7 +15,6 @@ from casekit.data.conversation import is_conversation, looks_templated, roles_of
 from casekit.data.delimiters import Response, split_response, unknown_markup
 from casekit.data.endings import as_flag, is_opened
 from casekit.data.fields import Columns, build_trace, finish_of, is_content_parts, response_of, value_at
-from casekit.data.formats import known_formats
 from casekit.data.rows import Row
 from casekit.data.trace import Trace
 from casekit.data.trace_columns import SAMPLE_LISTS, lacks_write_up, refuse_unread_thinking, trace_columns
@@ -55,11 +54,8 @@ def refuse_unknown_template(mapping: ColumnMapping, columns: Columns) -> None:
 class TraceReader:
     """Reads the rows of one source. A row that lists several responses holds several samples of its question."""
 
-    def __init__(
-        self, mapping: ColumnMapping, delimiters: Sequence[str] | None, *, numeric_responses: bool = False
-    ) -> None:
-        self.mapping = mapping
-        self.formats = known_formats(delimiters)
+    def __init__(self, mapping: ColumnMapping, *, numeric_responses: bool = False) -> None:
+        self.mapping, self.formats = mapping, mapping.formats
         self.columns = trace_columns(mapping, numeric_responses=numeric_responses)
         """The column that each field is read from."""
         refuse_unread_thinking(mapping, self.columns)

@@ -11,13 +11,13 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
-from casekit.data.columns import SAMPLE_ROWS, ColumnMapping
+from casekit.data.columns import ColumnMapping
 from casekit.data.conversation_rows import build_conversation, conversation_of, guess_opened
 from casekit.data.delimiters import prompt_opened_thinking
 from casekit.data.fields import as_label, refuse_media, training_mark
 from casekit.data.memory import Data, as_location
 from casekit.data.reader import THINKING_ONLY, TraceReader, refuse_unknown_template, spread
-from casekit.data.rows import Row, load_rows
+from casekit.data.rows import Row
 from casekit.data.scored import ScoredTrace, Split
 from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow, Trace
@@ -57,12 +57,10 @@ class TraceSource:
         self._open()
 
     def _open(self) -> None:
-        settings, limit = self.settings, self.settings.limit
-        # Whatever the limit, the same rows decide how a source is read: a trial must read as the full run will.
-        self._rows = load_rows(settings.model_copy(update={"limit": limit and max(limit, SAMPLE_ROWS)}))
-        self._row_count = min(len(self._rows), limit or len(self._rows))
-        mapping = ColumnMapping(self._rows, str(settings.path), settings.columns)
-        self._reader = reader = TraceReader(mapping, settings.delimiters)
+        settings, mapping = self.settings, ColumnMapping.of(self.settings)
+        self._rows = mapping.rows
+        self._row_count = min(len(self._rows), settings.limit or len(self._rows))
+        self._reader = reader = TraceReader(mapping)
         refuse_unknown_template(mapping, reader.columns)
         if "label" not in settings.columns and (label := label_column(mapping)):
             reader.columns["label"] = label

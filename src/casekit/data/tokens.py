@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, NewType
 from jinja2 import TemplateError
 from tokenizers import AddedToken, Tokenizer
 
-from casekit.data.templates import with_stopped_clock
+from casekit.data.formats import opened_format
+from casekit.data.templates import own_format, rest_of_header, with_stopped_clock
 from casekit.data.tool_template import ToolTemplate
 from casekit.data.trace import Message, Trace, Turn
 from casekit.errors import CasekitError
@@ -76,6 +77,27 @@ class ChatTokenizer:
             return self.control(self.tokenizer.apply_chat_template(hidden, tokenize=False, **arguments))
         except (TemplateError, TypeError) as error:
             raise TemplateFailure(f"{error} (in the chat template of {self.tokenizer.name_or_path})") from error
+
+    def asking(self, messages: Sequence[Message], thinking: bool | None) -> Marked:
+        """Render a prompt with the model's thinking on or off, or for None as its template has it."""
+        if thinking is None:
+            return self.render(messages)
+        switch = {name: value if thinking else None for name, value in self._switch.items()}
+        text = self.render(messages, **switch | {"enable_thinking": thinking})
+        if thinking:
+            return text
+        # R1's and QwQ's templates open the thinking whatever they are told.
+        if opened := opened_format(self.control(text)):
+            return Marked(text.rstrip() + self.control(opened.open.removeprefix(opened.tags[0]) + opened.close))
+        return Marked(text.removesuffix(self._rest_of_header) + self._rest_of_header)
+
+    @cached_property
+    def _switch(self) -> dict[str, Any]:
+        return dict([own.switch] if (own := own_format(self.tokenizer)) and own.switch else [])
+
+    @cached_property
+    def _rest_of_header(self) -> str:
+        return self.control(rest_of_header(self.tokenizer))
 
     def prompt_of(self, trace: Trace, **template_arguments: Any) -> Marked:
         """Render a row up to the start of its last response, as training, likelihoods and budgets must all see it."""

@@ -1,7 +1,7 @@
 """Choosing the columns of a trace, and refusing where the choice would be a guess."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
@@ -10,7 +10,7 @@ from typing import Any
 from casekit.data.cells import bare_name, parse_list
 from casekit.data.columns import KNOWN_NAMES, ColumnMapping, plain_name, same_name
 from casekit.data.conversation import is_conversation, roles_of, untemplated
-from casekit.data.delimiters import split_response
+from casekit.data.delimiters import Response, split_response
 from casekit.data.fields import Columns, Field, value_at
 from casekit.data.options import LETTERS
 from casekit.data.settings import TraceField
@@ -20,7 +20,7 @@ from casekit.errors import CasekitError
 _RESPONSE_FIELDS: tuple[TraceField, ...] = ("attempt", "response", "steps", "messages")
 _CURATED: tuple[TraceField, ...] = ("id", "question", "thinking", "attempt", "gold", "system")
 _TURNS: tuple[TraceField, ...] = ("messages", "tools")
-_MODELS = ("deepseek_", "gemini_")
+_MODELS = ("deepseek", "gemini")
 
 SAMPLE_LISTS = ("generations", "responses", "completions", "resps", "model_response.text", "code")
 """Where generation and evaluation tools list the samples of a question."""
@@ -69,7 +69,7 @@ def trace_columns(mapping: ColumnMapping, *, numeric_responses: bool = False, an
     """
     given = mapping.given
     columns: Columns = {field: name for field, name in given.items() if name is not None}
-    if not given.keys() - {"label"} and is_curated(mapping):
+    if not given.keys() - {"label"} and is_curated(mapping.names):
         # A curated dataset. What it carries from its own source may bear a known name, such as `steps`.
         samples = (turns for turns in map(parse_list, mapping.values("messages")) if is_conversation(turns))
         has_turns = "tools" in mapping.names or not all(map(is_one_exchange, samples))
@@ -118,6 +118,16 @@ def _take_known_names(choice: _Choice, numeric_responses: bool) -> None:
         choice.take("messages", KNOWN_NAMES["messages"])
     if plain_name(choice.columns.get("question", "")) == "instruction":
         choice.take("input", ["input"])
+    if choice.free(["instructions"]) and any(
+        _has_typed_items(parse_list(value)) for name in choice.columns.values() for value in choice.mapping.values(name)
+    ):
+        # Elsewhere than in the Responses API, a column of this name may hold anything.
+        choice.take("system", ["instructions"])
+
+
+def _has_typed_items(value: Any) -> bool:
+    kinds = (item.get("type") for item in value if isinstance(item, dict)) if isinstance(value, list) else ()
+    return any(kind in ("message", "function_call") for kind in kinds)
 
 
 def _defines_tools(values: list[Any]) -> bool:
@@ -150,9 +160,7 @@ def other_columns(names: Sequence[str], columns: Columns) -> list[str]:
 def lacks_write_up(mapping: ColumnMapping, columns: Columns) -> bool:
     if _response_column(mapping, columns):
         return False
-    return not any(
-        each.format and each.attempt for each in map(split_response, _texts(mapping.values(columns["thinking"])))
-    )
+    return not any(each.format and each.attempt for each in _split(mapping, columns["thinking"]))
 
 
 def refuse_unread_thinking(mapping: ColumnMapping, columns: Columns) -> None:
@@ -161,31 +169,33 @@ def refuse_unread_thinking(mapping: ColumnMapping, columns: Columns) -> None:
     if not taken or taken == columns.get("messages") or "thinking" in (*columns, *mapping.given):
         return
     for name in mapping.called(KNOWN_NAMES["messages"]) if mapping.given.keys().isdisjoint(_RESPONSE_FIELDS) else ():
-        if any(map(_is_exchange_with_thinking, mapping.values(name))) and not _has_tags(mapping.values(taken)):
+        if any(_is_exchange_with_thinking(each, mapping) for each in mapping.values(name)) and not _has_tags(
+            mapping, taken
+        ):
             raise CasekitError(
                 f"In {mapping.source}, the replies in {name!r} have a thinking that {taken!r} lacks. Read them with "
                 f"{mapping.key}.messages={name}, or leave them with {mapping.key}.thinking=null."
             )
     for name in other_columns(mapping.names, columns):
         is_named = _NAMES_A_THINKING.search(plain_name(name)) and not _NAMES_A_REFERENCE.search(plain_name(name))
-        if is_named and _is_prose(mapping.values(name)) and not _has_tags(mapping.values(taken)):
+        if is_named and _is_prose(mapping.values(name)) and not _has_tags(mapping, taken):
             raise CasekitError(
                 f"In {mapping.source}, {name!r} could be the thinking. Read it with {mapping.key}.thinking={name}, "
                 f"or leave it with {mapping.key}.thinking=null."
             )
 
 
-def _is_exchange_with_thinking(value: Any) -> bool:
+def _is_exchange_with_thinking(value: Any, mapping: ColumnMapping) -> bool:
     with suppress(CasekitError):
         turns: Any = parse_list(value)
         text, beside = read_exchange(turns if is_conversation(turns) else []).get("assistant", ("", ""))
-        return bool(beside or split_response(text).thinking)
+        return bool(beside or split_response(text, formats=mapping.formats).thinking)
     return False
 
 
 def label_column(mapping: ColumnMapping) -> str | None:
     """Return the column by which TRL's unpaired preference sets say whether a response is desirable."""
-    for name in () if is_curated(mapping) else mapping.called(["label"]):
+    for name in () if is_curated(mapping.names) else mapping.called(["label"]):
         if (values := mapping.values(name)) and all(str(value).lower() in ("true", "false") for value in values):
             return name
     return None
@@ -195,16 +205,16 @@ def may_be_reference(mapping: ColumnMapping, columns: Columns) -> bool:
     """Whether the response comes from a column such as `solution`, and nothing shows that a model wrote it."""
     name = columns.get("response", "")
     is_guess = plain_name(name) in _REFERENCES and "response" not in mapping.given
-    return is_guess and "thinking" not in columns and not _has_tags(mapping.values(name))
+    return is_guess and "thinking" not in columns and not _has_tags(mapping, name)
 
 
-def is_curated(mapping: ColumnMapping) -> bool:
-    return {*_CURATED, "messages"} <= set(mapping.names)
+def is_curated(names: Iterable[str]) -> bool:
+    return {*_CURATED, "messages"} <= set(names)
 
 
 def _response_names(given: Columns) -> dict[TraceField, Sequence[str]]:
     """Say where to look for the parts of the response, so as not to join the parts of two models' responses."""
-    named = [plain_name(given[field]) for field in ("thinking", *_RESPONSE_FIELDS) if field in given]
+    named = [bare_name(given[field]) for field in ("thinking", *_RESPONSE_FIELDS) if field in given]
     model = next((model for model in _MODELS for name in named if name.startswith(model)), None)
     known: dict[TraceField, Sequence[str]] = {
         field: [
@@ -238,7 +248,7 @@ def _refuse_rivals(mapping: ColumnMapping, columns: Columns) -> None:
     """Refuse a source in which a column that would go unread could as well be the response."""
     taken = _response_column(mapping, columns)
     is_reference = taken is not None and bare_name(taken) in (*_REFERENCES, "finalanswer")
-    has_tags = taken is not None and ("thinking" in columns or _has_tags(mapping.values(taken)))
+    has_tags = taken is not None and ("thinking" in columns or _has_tags(mapping, taken))
     known = mapping.called([*KNOWN_NAMES["response"], *TOOL_OUTPUTS, *_PREDICTIONS])
     other_fields = mapping.called(name for field in KNOWN_NAMES if field != "response" for name in KNOWN_NAMES[field])
 
@@ -246,7 +256,7 @@ def _refuse_rivals(mapping: ColumnMapping, columns: Columns) -> None:
         if name in other_fields or _NAMES_A_REFERENCE.search(plain_name(name)):
             # Two worked solutions, of which either may be the model's.
             return is_reference and not has_tags and plain_name(name) in _REFERENCES and _is_prose(values)
-        if _has_tags(values) and not has_tags:
+        if _has_tags(mapping, name) and not has_tags:
             return True
         if taken and not is_reference:
             return name in known and (_is_prose(values) or _states_answers(values))
@@ -349,5 +359,9 @@ def _states_answers(values: list[Any]) -> bool:
     return 2 * sum(bool(_STATES_AN_ANSWER.search(text)) for text in texts) >= len(texts) > 0
 
 
-def _has_tags(values: list[Any]) -> bool:
-    return any(split_response(text).format for text in _texts(values))
+def _split(mapping: ColumnMapping, name: str) -> Iterator[Response]:
+    return (split_response(text, formats=mapping.formats) for text in _texts(mapping.values(name)))
+
+
+def _has_tags(mapping: ColumnMapping, name: str) -> bool:
+    return any(each.format for each in _split(mapping, name))

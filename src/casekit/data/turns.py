@@ -54,7 +54,7 @@ def is_assistants(item: Item) -> bool:
 
 
 def read_turns(items: Sequence[Item], formats: Sequence[TextFormat] = THINKING_FORMATS) -> list[Turn]:
-    if any(item.get("tool_calls", ()) is None and roles_of([item]) == ["user"] for item in items):
+    if any(map(_is_padded, items)):
         # These went through a table, which gave every message, and every call, the keys of all the others.
         items = _without_nulls(list(items))
     messages: list[Item] = []
@@ -74,6 +74,12 @@ def read_turns(items: Sequence[Item], formats: Sequence[TextFormat] = THINKING_F
         turns = turns if parts == messages else [_turn(part, formats) for part in parts]
     asked = next((place for place, turn in enumerate(turns) if turn.role == "user"), 0)
     return [*(replace(turn, is_greeting=True) for turn in turns[:asked]), *turns[asked:]]
+
+
+def _is_padded(item: Item) -> bool:
+    """Whether a user's turn has the null key of a call, which no API would give it."""
+    has_null = item.get("tool_calls", ()) is None or any(block.get("input", ()) is None for block in _blocks(item))
+    return has_null and roles_of([item]) == ["user"]
 
 
 def read_exchange(items: Sequence[Item]) -> dict[str | None, tuple[str, str]]:
@@ -205,7 +211,7 @@ def _spoken(item: Item, role: str, content: Any, marks: Item) -> Iterator[Item]:
 def _calling(content: Any, formats: Sequence[TextFormat]) -> Item:
     """Read a turn whose content is a call or a list of calls, after any thinking."""
     reply = split_verbatim(content, formats=formats) if isinstance(content, str) else None
-    calls = (_TAGGED_CALL.findall(reply.attempt) or _parsed(reply.attempt)) if reply else content
+    calls = ([*map(parse_list, _TAGGED_CALL.findall(reply.attempt))] or _parsed(reply.attempt)) if reply else content
     thinking = {"reasoning_content": reply.thinking} if reply and reply.thinking else {}
     listed = list(map(_tool_call, calls if isinstance(calls, list) else [calls]))
     return {"role": "assistant", "content": "", **thinking, "tool_calls": listed}

@@ -11,6 +11,7 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from casekit.data.cells import parse_list
 from casekit.data.trace import Call, Trace, Turn, results_of
 from casekit.data.turns import read_tools
 from casekit.defects.evidence import Evidence
@@ -69,9 +70,8 @@ def _definitions(trace: Trace) -> dict[str, Any]:
     tools = trace.tools
     if not tools and any(turn.has_tags for turn in trace.turns):
         for listed in _LISTED_TOOLS.findall(f"{trace.system or ''}{trace.question}"):
-            with suppress(ValueError):
-                objects = re.sub(r"\}\s*\n(?=\{)", "},", listed)
-                tools = read_tools(json.loads(objects if objects.startswith("[") else f"[{objects}]"))
+            objects = re.sub(r"\}\s*\n(?=\{)", "},", listed)
+            tools = read_tools(parse_list(objects if objects.startswith("[") else f"[{objects}]")) or tools
     functions = (
         tool["function"] if isinstance(tool.get("function"), dict) else {"name": tool["type"]} for tool in tools
     )

@@ -79,7 +79,7 @@ class Prompt:
     prefill: str = ""
     """The start of the reply, which the model continues. Control tokens in it count as such."""
     thinking: bool | None = None
-    """The template's `enable_thinking`; None leaves its default."""
+    """Whether the model is to think; None leaves that to its template."""
 
 
 @dataclass(frozen=True)
@@ -221,8 +221,7 @@ class Engine(Backend, ABC):
         return len(self.chat.encode(text))
 
     def prompt_tokens(self, prompt: Prompt) -> list[int]:
-        arguments = {} if prompt.thinking is None else {"enable_thinking": prompt.thinking}
-        return self.chat.encode(self.chat.render(prompt.messages, **arguments) + self.chat.control(prompt.prefill))
+        return self.chat.encode(self.chat.asking(prompt.messages, prompt.thinking) + self.chat.control(prompt.prefill))
 
     def room(self, prompt: Prompt, tokens: int) -> int:
         """Return how long the reply to a prompt of so many tokens may be. Under 1, the prompt is too long."""

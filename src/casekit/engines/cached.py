@@ -11,12 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from casekit.engines.base import Engine, Failure, Generation, Prompt, Sampling
-from casekit.notes import collected, note
+from casekit.notes import collected
 from casekit.progress import progress
 from casekit.runs.cache import Entry, ParquetCache
 from casekit.runs.executors import LOCAL, Executor
-from casekit.runs.files import read_json, write_json
-from casekit.runs.keys import text_hash
 
 Reply = Generation | Failure
 
@@ -68,15 +66,6 @@ class GenerationCache(ParquetCache):
             return None
         return Failure(**fields) if "reason" in (fields := json.loads(value)) else Generation(**fields)
 
-    def notes(self) -> list[str]:
-        """Return what the engine had to say of these replies when it made them."""
-        return [read_json(file)["note"] for file in sorted(self.folder.glob("_note-*.json"))] if self.folder else []
-
-    def add_notes(self, notes: Iterable[str]) -> None:
-        for text in notes:
-            if self.folder:
-                write_json(self.folder / f"_note-{text_hash(text)[:12]}.json", {"note": text})
-
 
 def _entry(key: str, reply: Reply) -> Entry:
     return key, isinstance(reply, Generation), json.dumps(vars(reply)).encode()
@@ -111,8 +100,7 @@ class CachedGenerator:
         # The replies come back too, as shared storage may be slow to show a worker's new files.
         for part in self.executor.map(work, filter(None, shards)) if missing else ():
             self.cache.index.add(_entry(*pair) for pair in part)
-        for text in self.cache.notes():
-            note("%s", text)
+        self.cache.repeat_notes()
         return [self.cache.get(each.key) or Failure("no reply came") for group in groups for each in group]
 
 
@@ -147,6 +135,6 @@ def _generate(
             cache.flush_if_due()
     finally:
         cache.flush()
-        cache.add_notes(text for text in collected() if text not in before)
+        cache.keep_notes(before)
     engine.raise_if_stopped()
     return replies

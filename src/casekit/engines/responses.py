@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_serializer
 
+from casekit.data.formats import FORMAT_NOTE, template_format
 from casekit.data.settings import Delimiters
 from casekit.data.trace import Message
 from casekit.engines.base import Engine, Prompt
@@ -21,8 +22,8 @@ TopP = Annotated[float, Field(gt=0, le=1)]
 ENGINE_KEYS = {"engine", "device", "batch_size", "outputs"}
 """While none of these is given, casekit chooses the engine."""
 
-_OF_THINKERS = (["enable_thinking"], ["<|channel|>"], ["<｜Assistant｜>", "</think>"])
-"""What the templates of Qwen3, gpt-oss and R1 hold. Tags alone would decode a student otherwise than its base."""
+_OF_THINKERS = ("enable_thinking", "<｜Assistant｜>")
+"""What the templates of Qwen3 and R1 hold. <think> alone is also in those of models that never think."""
 
 
 class DecodingSettings(EngineSettings):
@@ -38,7 +39,7 @@ class DecodingSettings(EngineSettings):
     max_tokens: PositiveInt = 32768
     """The maximum tokens in a response, thinking included. A full context also ends it."""
     thinking: bool | None = None
-    """The chat template's `enable_thinking`; by default the template's own choice."""
+    """Switch the model's thinking on or off; by default its template decides. A chat API gets `enable_thinking`."""
     delimiters: Delimiters | None = None
     """An extra pair of thinking tags to recognise; by default `data.delimiters`."""
 
@@ -75,8 +76,10 @@ class Responder(ReplyReader):
         checkpoint: Checkpoint | None = getattr(self.engine, "checkpoint", None)
         if not (checkpoint and checkpoint.advised_sampling):
             return own
-        template = str(self.engine.chat.tokenizer.chat_template)
-        thinks = any(all(mark in template for mark in marks) for marks in _OF_THINKERS) or self.opens_thinking
+        # Without casekit's note, as a student must be decoded as its base is.
+        template = FORMAT_NOTE.sub("", str(self.engine.chat.tokenizer.chat_template))
+        found = template_format(template)
+        thinks = self.opens_thinking or (found and (found.name != "think" or any(m in template for m in _OF_THINKERS)))
         unset = checkpoint.advised_sampling.keys() - settings.model_fields_set
         return own | {key: checkpoint.advised_sampling[key] for key in unset if thinks}
 

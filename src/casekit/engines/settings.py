@@ -1,5 +1,6 @@
 """How a model is run."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -14,6 +15,25 @@ _ENGINES_OF_KEY = {
     "tensor_parallel_size": ("vllm",),
     "engine_args": ("vllm", "openai"),
     **dict.fromkeys(["base_url", "tokenizer", "concurrency", "timeout", "token_cap"], ("openai",)),
+}
+# These arguments of vLLM change a score by no more than rounding. Any other makes another judge.
+_ONLY_SPEED = {
+    "block_size",
+    "compilation_config",
+    "cpu_offload_gb",
+    "disable_custom_all_reduce",
+    "disable_log_stats",
+    "distributed_executor_backend",
+    "download_dir",
+    "enable_chunked_prefill",
+    "enable_expert_parallel",
+    "enable_prefix_caching",
+    "enforce_eager",
+    "gpu_memory_utilization",
+    "kv_cache_memory_bytes",
+    "max_num_batched_tokens",
+    "max_num_seqs",
+    "pipeline_parallel_size",
 }
 
 
@@ -66,6 +86,13 @@ class EngineSettings(Settings):
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError("this is not an address. Write it as http://HOST:PORT/v1.")
         return address
+
+    @property
+    def deciding_args(self) -> dict[str, Any]:
+        return {key: value for key, value in self.engine_args.items() if key not in _ONLY_SPEED}
+
+    def deciding(self, unused: Collection[str] = ()) -> dict[str, Any]:
+        return Settings.deciding(self.model_copy(update={"engine_args": self.deciding_args}), unused)
 
     @field_validator("engine_args")
     @classmethod

@@ -56,8 +56,6 @@ class Measured:
     """The version of the rules, and the grader."""
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The `train` and `evaluate` keys that its results were made with."""
-    incidental: Set[str] = frozenset()
-    """Those of them that had no say in its model."""
     decontaminated: bool = True
     trained_on: dict[str, set[str]] = field(default_factory=dict)
     """For each benchmark, the questions that the training rows of any seed hold."""
@@ -219,14 +217,8 @@ def _confounds(arm: Measured, against: Measured) -> Iterator[str]:
     """Name the keys besides the data in which a curated arm and its control differ."""
     for section, ours in arm.settings.items():
         theirs = against.settings.get(section, ours)
-        differing = (f"{section}.{key}" for key in {**ours, **theirs} if ours.get(key) != theirs.get(key))
-        if keys := [key for key in differing if not _is_incidental(key, arm, against)]:
+        if keys := [f"{section}.{key}" for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]:
             yield f"{arm.name} and {against.name} also differ in {listed(keys)}, which may be the cause."
-
-
-def _is_incidental(key: str, *arms: Measured) -> bool:
-    section, _, name = key.partition(".")
-    return all(key in arm.incidental or name not in arm.settings[section] for arm in arms)
 
 
 def _warnings(arm: Measured, benchmark: str, measure: str, seeds: int) -> Iterator[str]:

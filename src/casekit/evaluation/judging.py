@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property
-from pathlib import Path
 
 from casekit.data.steps import steps_of
 from casekit.data.trace import Part, Trace
@@ -20,9 +19,10 @@ from casekit.judge.judge import Judge
 from casekit.judge.rubric import Case, note_unrated, read_ratings, rubric_prompt
 from casekit.judge.scorers.registry import require_writing
 from casekit.judge.sharing import score_many
-from casekit.judge.statistics import Statistics, passing_steps, step_count
+from casekit.judge.statistics import Statistics, judged_steps, passing_steps, step_count
 from casekit.notes import note
 from casekit.runs.executors import Executor
+from casekit.runs.folder import RATINGS
 from casekit.runs.keys import fingerprint
 
 
@@ -34,6 +34,7 @@ def judge_steps(samples: Sequence[Sample], judge: Judge, part: Part, executor: E
     for sample, scores in zip(samples, scored, strict=True):
         statistics.add(scores)
         sample.steps, sample.passing_steps = step_count(scores), passing_steps(scores, judge.thresholds)
+        sample.judged_steps = judged_steps(scores)
         sample.steps_without_verdict, sample.steps_windowed = len(scores.unjudged), len(scores.windowed)
     statistics.warn_of_gaps()
     if empty := sum(not sample.steps for sample in samples):
@@ -64,10 +65,11 @@ class RubricJudge:
         wording = rubric_prompt(Case("", "", ""))
         return fingerprint([self.engine.identity, self.engine.context, self.max_tokens, wording])
 
-    def rate(self, samples: Sequence[Sample], cache: Path, executor: Executor) -> bool:
+    def rate(self, samples: Sequence[Sample], executor: Executor) -> bool:
         """Fill in the ratings that FRS needs. Return False if the engine failed on some that another run may get."""
         needed = [sample for some in by_benchmark(samples).values() for sample in traces_to_judge(some, self.settings)]
-        generator = CachedGenerator(self.engine, cache / self.fingerprint, self.engine_settings.executor(executor))
+        folder = self.engine_settings.cache_folder(RATINGS, self.fingerprint)
+        generator = CachedGenerator(self.engine, folder, self.engine_settings.executor(executor))
         with closing(self.engine):
             replies = generator.replies([[self._request(sample)] for sample in needed], Sampling(), "Rating")
         for sample, reply in zip(needed, replies, strict=True):

@@ -109,7 +109,7 @@ def solutions_passing(samples: Sequence[Sample], aspect: str) -> list[tuple[str,
     return [
         (sample.question_id, 0 < steps == passing)
         for sample, passing, steps in counts
-        if not steps - sample.steps_without_verdict <= passing < steps
+        if not sample.judged(aspect) <= passing < steps
     ]
 
 
@@ -147,10 +147,10 @@ def _case(samples: Sequence[Sample]) -> dict[str, Any]:
 def _aspect(samples: Sequence[Sample], aspect: str) -> dict[str, Estimate]:
     decided = solutions_passing(samples, aspect)
     too_few = len(samples) - len(decided) > MAX_UNDECIDED * len(samples)
-    # A step that lacks a verdict on one aspect may pass another, so more can pass than were judged in full.
+    # Without `judged_steps`, more can pass than are known to be judged.
     steps = (
         (sample.question_id, min(1, sample.passing_steps[aspect] / judged))
         for sample in samples
-        if sample.passing_steps and (judged := (sample.steps or 0) - sample.steps_without_verdict)
+        if sample.passing_steps and (judged := sample.judged(aspect))
     )
     return {"solutions": Estimate(None) if too_few else proportion(decided), "steps": proportion(steps)}

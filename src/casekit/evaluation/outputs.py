@@ -60,7 +60,8 @@ class FileResponses:
     def _read(self, name: str, file: str) -> None:
         rows = load_rows(SourceSettings(path=file))
         needs = "a `question`, a `response` and a gold `answer` column"
-        reader = _Reader(ColumnMapping(rows, file, self.settings.columns, "evaluate.columns", needs), self.settings)
+        mapping = ColumnMapping(rows, file, self.settings.columns, "evaluate.columns", needs, self.settings.delimiters)
+        reader = _Reader(mapping, self.settings)
         questions: dict[str, Question] = {}
         counts: Counter[str] = Counter()
         for response in _told_apart(list(reader.read())):
@@ -108,7 +109,7 @@ class _Reader(TraceReader):
     """Reads what evaluation needs beside the trace: the gold answer, options and probabilities."""
 
     def __init__(self, mapping: ColumnMapping, settings: EvaluateSettings) -> None:
-        super().__init__(mapping, settings.delimiters, numeric_responses=True)
+        super().__init__(mapping, numeric_responses=True)
         if "gold" not in self.columns:
             raise mapping.missing("gold")
         if self.columns["gold"] == self.columns.get("response"):

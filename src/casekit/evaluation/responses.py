@@ -9,12 +9,11 @@ from typing import Any, TypeGuard
 
 from casekit.benchmarks.catalog import Benchmark
 from casekit.benchmarks.questions import BOXED_REQUEST, Question
-from casekit.data.formats import TextFormat, saved_format, text_format
+from casekit.data.formats import TextFormat, noted_format, text_format
 from casekit.data.templates import own_format
 from casekit.data.tokens import Message
 from casekit.engines.base import Generation, Sampling
 from casekit.engines.cached import CachedGenerator, Reply, Request
-from casekit.engines.checkpoint import Checkpoint
 from casekit.engines.registry import open_engine
 from casekit.engines.responses import Responder, refuse_missing
 from casekit.errors import CasekitError
@@ -66,6 +65,10 @@ class ModelResponses:
     def identity(self) -> dict[str, Any]:
         """All that decides the response to a prompt under a seed."""
         decoding = self.settings.model_dump(include=_DECODING_KEYS, exclude_defaults=True)
+        if self.settings.thinking_budget and self.settings.delimiters and self.engine.takes_tokens:
+            forced = self._thinking_format()
+            # Budget forcing writes them into the response, unless the model has its own.
+            decoding |= {"delimiters": forced.spec} if forced == text_format(self.settings.delimiters) else {}
         return {"engine": self.engine.identity, "context": self.engine.context, **decoding}
 
     @property
@@ -146,10 +149,8 @@ class ModelResponses:
     def _thinking_format(self) -> TextFormat:
         if self.settings.thinking_format:
             return text_format(self.settings.thinking_format)
-        name = self.settings.tokenizer or self.model
-        checkpoint = Checkpoint(name, self.settings.revision, self.settings.trust_remote_code)
-        trained = None if checkpoint.adapter else saved_format(checkpoint.config)
-        if (own := trained or own_format(self.engine.chat.tokenizer)) and own.open:
+        tokenizer = self.engine.chat.tokenizer
+        if (own := noted_format(str(tokenizer.chat_template)) or own_format(tokenizer)) and own.open:
             return own
         if self.settings.delimiters:
             return text_format(self.settings.delimiters)

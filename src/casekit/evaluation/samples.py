@@ -53,6 +53,8 @@ class Sample:
     steps_windowed: int = 0
     passing_steps: dict[str, int] | None = None
     """For each aspect of CaSE."""
+    judged_steps: dict[str, int] | None = None
+    """The steps that have a verdict on each aspect; None where that was not recorded."""
 
     ratings: list[int] | None = None
     """Faithfulness, coherence, utility and factuality, where the rubric judge was asked and answered."""
@@ -75,6 +77,9 @@ class Sample:
     @property
     def correct(self) -> bool:
         return self.outcome == "right"
+
+    def judged(self, aspect: str) -> int:
+        return self.judged_steps[aspect] if self.judged_steps else (self.steps or 0) - self.steps_without_verdict
 
     def random_rank(self, purpose: str) -> str:
         """Return a random place in an order, the same whatever the order of rows or the number of processes."""

@@ -70,12 +70,11 @@ def evaluate(
     if settings.frs and evaluation.rubric_judge:
         if settings.frs.confidence == "self_consistency":
             use_self_consistency(samples)
-        final &= evaluation.rubric_judge.rate(samples, trial.evaluation / "ratings", executor)
+        final &= evaluation.rubric_judge.rate(samples, executor)
     training = read_training(trial) if model == str(trial.model) and not settings.outputs else None
     seen = _copied_questions(evaluation, trained_on.questions) if trained_on else {}
     record = EvaluationRecord(
-        **(begun or StageRecord()).begun(),
-        final=final,
+        **(begun or StageRecord()).begun(final),
         arm=trial.arm,
         seed=trial.seed,
         model=None if settings.outputs else model,
@@ -117,7 +116,7 @@ def _borrow_generations(trial: Trial, source: str, any_seed: bool) -> None:
     generations = Path("generations", source)
     donors = (place / trial.evaluation.name for place in places_of_seed(trial, any_seed))
     for donor in [each for each in donors if (each / generations).exists() and each != trial.evaluation]:
-        for file in (*donor.glob(f"{generations}/[!.]*.parquet"), *donor.glob("ratings/**/[!.]*.parquet")):
+        for file in donor.glob(f"{generations}/[!.]*.*"):
             # A cache's files never change, though a job that is running may merge one into another.
             if not (own := trial.evaluation / file.relative_to(donor)).exists():
                 with suppress(FileNotFoundError), atomic_write(own) as scratch:

@@ -1,6 +1,6 @@
 """Stored results pooled over the seeds of each arm, and compared between arms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +14,7 @@ from casekit.evaluation.settings import FrsSettings
 from casekit.runs.current import ArmResults, Expectation, read_arms
 from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
-from casekit.runs.records import EvaluationRecord, TrainingRecord, judge_hash
+from casekit.runs.records import EvaluationRecord, judge_hash
 from casekit.stats import length
 
 
@@ -50,22 +50,15 @@ def summarise(trials: Sequence[Trial], expected: Expectation | None = None, as_s
 def _curated_and_trained(stored: ArmResults) -> Measured:
     """Describe how an arm was made, as yet without its results."""
     record = stored.curation.record if stored.curation else None
-    sections: dict[str, Mapping[int, Any]] = {"train": stored.training, "evaluate": stored.results}
+    trained = [("train", each.deciding or each.settings) for each in stored.training.values()]
     return Measured(
         stored.name,
         trained=bool(stored.training),
         role=stored.role,
         source=(fingerprint(record.settings.data), record.source.version) if record else None,
         models={each.tokens_key for each in stored.training.values() if each.tokens_key},
-        incidental={f"train.{key}" for each in stored.training.values() for key in _not_deciding(each)},
-        settings={name: next(iter(by_seed.values())).settings for name, by_seed in sections.items() if by_seed},
+        settings=dict([*trained, *(("evaluate", each.settings) for each in stored.results.values())]),
     )
-
-
-def _not_deciding(record: TrainingRecord) -> set[str]:
-    """Return the keys that cannot change the model, or are at their defaults: those that are not among its inputs."""
-    given = {key.split(".")[1] for key in record.inputs or () if key.startswith("train.")}
-    return record.settings.keys() - given if given else set()
 
 
 def _evaluated(arm: Measured, stored: ArmResults) -> tuple[dict[str, Any], list[Sample]]:
@@ -79,7 +72,7 @@ def _evaluated(arm: Measured, stored: ArmResults) -> tuple[dict[str, Any], list[
         samples += own
     pooled, first = _pooled(arm.name, records, samples), records[0]
     arm.model, arm.judge_fitted_on, arm.metrics = first.model, first.judge_fitted_on, pooled["benchmarks"]
-    arm.grading = (first.grading, first.settings.get("grader"))
+    arm.grading = (first.grading, first.settings["grader"])
     arm.scored_by = first.settings["judge"] and NamedJudge(first.settings["judge"], first.judge)
     arm.rated_by = first.settings["frs_judge"] and NamedJudge(first.settings["frs_judge"], first.rater)
     if stored.curation and stored.role == "judged" and (name := stored.curation.record.chosen_by):

@@ -16,7 +16,6 @@ from casekit.data.endings import finish_reason
 from casekit.data.fields import Columns, as_label, build_trace, refuse_media, value_at
 from casekit.data.mixture import sources_of
 from casekit.data.reader import THINKING_ONLY, refuse_unknown_template
-from casekit.data.rows import load_rows
 from casekit.data.settings import DataSettings, TraceField
 from casekit.data.trace import BadRow, Trace
 from casekit.data.trace_columns import SAMPLE_LISTS, TOOL_OUTPUTS, trace_columns
@@ -41,9 +40,9 @@ class Questions:
     def __init__(self, settings: DataSettings) -> None:
         if sources_of(settings):
             raise CasekitError("`generate` reads one source. Set data.path, which may be a folder or a glob.")
-        self.settings, self._rows = settings, load_rows(settings)
+        mapping = ColumnMapping.of(settings)
+        self.settings, self._rows = settings, mapping.rows
         self._count = min(len(self._rows), settings.limit or len(self._rows))
-        mapping = ColumnMapping(self._rows, str(settings.path), settings.columns)
         found = trace_columns(mapping, answered=False)
         self._columns = _columns(mapping, found)
         self._asking = Asking(mapping, [*self._columns.values(), *settings.columns.values()])

@@ -54,7 +54,8 @@ def _trainings(need: Training, machine: Machine) -> list[Layout]:
     layouts = []
     for method in need.methods if machine.gpus * machine.nodes > 1 else ("one_gpu",):
         gpus, nodes = (1, 1) if method == "one_gpu" else (machine.gpus * machine.nodes, machine.nodes)
-        gpu, host = need.on_gpu(method, gpus), need.on_host(method, gpus, nodes)
+        own = need.shared_among(gpus)
+        gpu, host = own.on_gpu(method, gpus), own.on_host(method, gpus, nodes)
         layouts.append(Layout(method, gpus, 1, gpu, host, _fit(gpu / _FOR_TRAINING, gpu, host, machine)))
     return layouts
 

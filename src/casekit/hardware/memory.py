@@ -1,6 +1,7 @@
 """Estimates of the memory that a model takes in training, in judging and in generation. All results are in GiB."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from casekit.engines.transformers.engine import MAX_WEIGHT_FRACTION
 from casekit.hardware.machine import GIB
@@ -18,6 +19,12 @@ PROCESS_GIB = 3
 """The host memory of a process with its libraries."""
 
 
+def split_batch(size: int, maximum: int, processes: int) -> tuple[int, int]:
+    """Return the rows in a forward pass, and the passes in an optimiser step."""
+    passes = math.ceil(size / (maximum * processes))
+    return math.ceil(size / (passes * processes)), passes
+
+
 @dataclass(frozen=True)
 class Training:
     """Fine-tuning under bf16 mixed precision with AdamW, when the longest row fills a forward pass."""
@@ -27,13 +34,19 @@ class Training:
     adapter: int = 0
     """The parameters of a LoRA adapter, if only those are trained."""
     rows: int = 1
-    """In a forward pass."""
+    """The most in a forward pass."""
     masked: bool = False
     """Whether padding or packing calls for a dense attention mask."""
     recomputes: bool = True
     offloads_activations: bool = False
     methods: tuple[Method, ...] = ("ddp", "fsdp", "offload")
     """Those to choose from with several GPUs, the fastest first."""
+    global_rows: int | None = None
+    """In an optimiser step."""
+
+    def shared_among(self, processes: int) -> "Training":
+        """Return it with the rows that a forward pass has on so many processes."""
+        return replace(self, rows=split_batch(self.global_rows, self.rows, processes)[0]) if self.global_rows else self
 
     def on_gpu(self, method: Method, gpus: int) -> float:
         shape = self.shape

@@ -20,7 +20,7 @@ from casekit.judge.scorers.base import StepScorer
 from casekit.judge.scorers.function import FunctionScorer
 from casekit.judge.scorers.registry import open_scorer
 from casekit.judge.settings import JudgeSettings
-from casekit.judge.store import ScoreStore
+from casekit.judge.store import UNNAMED_ID, ScoreStore
 from casekit.plugins import Plugin
 from casekit.progress import progress
 from casekit.runs.executors import resident
@@ -73,7 +73,7 @@ class Judge:
 
     def score(self, question: str, steps: Sequence[str]) -> StepScores:
         """Return, for each aspect, each step's probability of passing."""
-        [trace] = self._score_all([trace_of(question, steps)], show_progress=False)
+        [trace] = self._score_all([trace_of(question, steps)], in_bulk=False)
         return trace.scores
 
     __call__ = score
@@ -87,10 +87,12 @@ class Judge:
         traces = read_traces(data, part=part, **data_keys)
         return self._score_all([ScoredTrace.of(trace, part, index) for index, trace in enumerate(traces)])
 
-    def _score_all(self, traces: list[ScoredTrace], show_progress: bool = True) -> list[ScoredTrace]:
+    def _score_all(self, traces: list[ScoredTrace], in_bulk: bool = True) -> list[ScoredTrace]:
         self.find_aspects(traces)
+        if in_bulk:
+            self.store.repeat_notes()
         judged = self.stream(traces)
-        for trace in progress("Judging", "traces", len(traces), judged) if show_progress else judged:
+        for trace in progress("Judging", "traces", len(traces), judged) if in_bulk else judged:
             trace.thresholds = self.thresholds
         return traces
 
@@ -222,4 +224,4 @@ def trace_of(question: str, steps: Sequence[str]) -> ScoredTrace:
     steps = list(steps)
     if not all(isinstance(text, str) for text in (question, *steps)):
         raise CasekitError("The question and each step must be text.")
-    return ScoredTrace.from_steps(question, steps, content_key(question, steps)[:12])
+    return ScoredTrace.from_steps(question, steps, content_key(question, steps)[:UNNAMED_ID])

@@ -62,7 +62,7 @@ class Planner:
         self.chat, self.aspects, self.context, self.prompt = chat, aspects, context, prompt
         self.rubric = prompts.rubric(aspects, prompt)
         self.probes = [prompts.probe(aspect, prompt) for aspect in aspects]
-        frame = prompts.before_verdict(chat, [{"role": "user", "content": _PLACE}])
+        frame = chat.asking([{"role": "user", "content": _PLACE}], thinking=False)
         self._opening, _, closing = frame.partition(_PLACE)
 
         texts = [(closing if probe.in_reply else SEPARATOR) + probe.text for probe in self.probes]
@@ -92,7 +92,7 @@ class Planner:
 
         def text(probe: Probe) -> str:
             message = prompts.step_message(self.rubric, question, steps, first, "" if probe.in_reply else _PLACE)
-            whole = prompts.before_verdict(self.chat, message)
+            whole = self.chat.asking(message, thinking=False)
             return (whole if probe.in_reply else whole.rpartition(_PLACE)[0]) + probe.text
 
         return [

@@ -7,7 +7,6 @@ from copy import copy
 from functools import partial
 from itertools import chain, islice
 from operator import attrgetter
-from pathlib import Path
 
 from casekit.data.labelled import is_labelled
 from casekit.data.reading import TraceSource
@@ -62,10 +61,6 @@ class Pool:
         """Yield the usable ones among `read`'s rows."""
         return (trace for trace in self.read(indices) if isinstance(trace, ScoredTrace))
 
-    def cache_folder(self, kind: str, fingerprint: str) -> Path | None:
-        """Return where another model's results on these rows are kept, beside the judge's."""
-        return self.judge.settings.store and self.judge.settings.store / kind / fingerprint
-
     def note_bad_rows(self, count: int) -> None:
         if count:
             first = next(trace.reason for trace in self.source if isinstance(trace, BadRow))
@@ -98,7 +93,7 @@ class Pool:
         return statistics, keys
 
     def sample(
-        self, size: int, seed: int, but: Callable[[Trace], bool] | None = None
+        self, size: int, seed: int, but: Callable[[Trace], object] | None = None
     ) -> list[tuple[str, Sequence[str]]]:
         """Draw rows at random, and return the question and steps of the usable ones."""
         drawn = sorted(random.Random(seed).sample(self.indices, min(len(self), size)))

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Literal
 
-from casekit.data.formats import opened_format
-from casekit.data.templates import rest_of_header
-from casekit.data.tokens import ChatTokenizer, Message
+from casekit.data.tokens import Message
 from casekit.data.turn_steps import context_of
 from casekit.judge.aspects import ASPECTS, Aspect
 
@@ -87,13 +85,3 @@ def step_message(opening: str, question: str, steps: Sequence[str], first: int, 
         closing,
     ]
     return [{"role": "user", "content": SEPARATOR.join(filter(None, paragraphs))}]
-
-
-def before_verdict(chat: ChatTokenizer, messages: Sequence[Message]) -> str:
-    """The templated prompt, with thinking switched off."""
-    text = chat.render(messages, enable_thinking=False)
-    # R1's and QwQ's templates open the thinking whatever they are told.
-    if opened := opened_format(chat.control(text)):
-        return text.rstrip() + chat.control(opened.open.removeprefix(opened.tags[0]) + opened.close)
-    rest = chat.control(rest_of_header(chat.tokenizer))
-    return text.removesuffix(rest) + rest

@@ -8,6 +8,7 @@ from casekit.data.scored import ScoredTrace, StepScores
 from casekit.engines.base import OPEN_BATCHES
 from casekit.judge.scorers.base import StepScorer
 from casekit.judge.store import ScoreStore
+from casekit.notes import collected
 
 StopRule = Callable[[ScoredTrace], bool]
 """Whether a trace's scores so far make judging the rest of it needless."""
@@ -99,7 +100,9 @@ class Schedule:
             token_budget -= sum(_size(each.traces[0].steps[step]) for step in steps)
             batch += [(each, *run) for run in (_runs(steps) if self.scorer.stepwise else [(steps[0], steps[-1] + 1)])]
             del each.pending[: len(steps)]
+        noted = collected()
         verdicts = self.scorer.judge([(each.prepared, start, stop) for each, start, stop in batch])
+        self.store.keep_notes(noted)
         for (each, start, _), found in zip(batch, verdicts, strict=True):
             scores = each.traces[0].scores
             before = scores.verdicts, dict(scores.failed)

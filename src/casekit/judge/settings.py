@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
@@ -51,6 +52,10 @@ class JudgeSettings(EngineSettings):
     def instance_key(self) -> str:
         """Equal for settings that one `Judge` can serve. Two functions may have one name, so theirs is not enough."""
         return repr((self, isinstance(self.model, Bound) and id(self.model.value)))
+
+    def cache_folder(self, kind: str, fingerprint: str) -> Path | None:
+        """Return where a model's results of another kind than scores are kept."""
+        return self.store and self.store / kind / fingerprint
 
     @property
     def chosen_aspects(self) -> list[Aspect]:

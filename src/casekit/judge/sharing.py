@@ -40,6 +40,7 @@ def judged(
 
     A worker is given what `send` makes of its traces, such as their indices, and has them back from `read`.
     """
+    judge.store.repeat_notes()
     if (executor := judge.settings.executor(executor)) is LOCAL:
         yield from _here(judge, traces, early_stop)
         return
@@ -62,6 +63,7 @@ def judged(
         for rows, judged_traces, usage in results:
             # The scores come back too, as shared storage may be slow to show a worker's new files.
             judge.merge(((ref.key, scores) for ref, scores in rows), judged_traces, usage)
+            judge.store.repeat_notes()
             yield from ((same, scores) for ref, scores in rows for same in waiting.pop(ref.key, ()))
             while first < len(wanted) and wanted[first][0].key not in waiting:
                 first += 1

@@ -25,6 +25,11 @@ def passing_steps(scores: StepScores, thresholds: Mapping[str, float]) -> dict[s
     }
 
 
+def judged_steps(scores: StepScores) -> dict[str, int]:
+    """Count the steps that have a verdict on each aspect."""
+    return {aspect: len(column) - column.count(None) for aspect, column in scores.items()}
+
+
 class Statistics:
     def __init__(self, thresholds: Mapping[str, float]) -> None:
         self.thresholds = thresholds
@@ -40,7 +45,7 @@ class Statistics:
         self.windowed_steps += len(scores.windowed)
         self.failures.update(scores.failed.values())
         self.passes.update(passing_steps(scores, self.thresholds))
-        self.verdicts.update({aspect: len(column) - column.count(None) for aspect, column in scores.items()})
+        self.verdicts.update(judged_steps(scores))
 
     @property
     def pass_rates(self) -> dict[str, float | None]:

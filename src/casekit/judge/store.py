@@ -16,7 +16,8 @@ from casekit.runs.cache import Entry, ParquetCache
 from casekit.runs.files import read_json, write_json
 from casekit.runs.folder import JUDGE
 
-_UNNAMED_ID = 12
+UNNAMED_ID = 12
+"""A trace that is no source's row has so many characters of its key for an id."""
 
 
 class ScoreStore(ParquetCache):
@@ -46,7 +47,7 @@ class ScoreStore(ParquetCache):
 
     def entries(self, table: pa.Table) -> Iterable[Entry]:
         """Encode each row as a line of JSON notes, then its [step, aspect] scores with NaN for no verdict."""
-        unnamed = pc.equal(table["id"], pc.utf8_slice_codeunits(table["key"], 0, _UNNAMED_ID))
+        unnamed = pc.equal(table["id"], pc.utf8_slice_codeunits(table["key"], 0, UNNAMED_ID))
         unclaimed = pc.or_(unnamed, pc.is_null(table["closing"]))
         if self._unclaimed:
             self._unclaimed.difference_update(table["key"].to_pylist())
@@ -81,7 +82,7 @@ class ScoreStore(ParquetCache):
         notes = {"windowed": trace.scores.windowed, "failures": _failures(trace.scores), "closing": trace.closing}
         self.write({**texts, **trace.scores, **notes, "gated": trace.key in self._gated})
         self.remember(trace.key, trace.scores)
-        (self._unclaimed.add if trace.id == trace.key[:_UNNAMED_ID] else self._unclaimed.discard)(trace.key)
+        (self._unclaimed.add if trace.id == trace.key[:UNNAMED_ID] else self._unclaimed.discard)(trace.key)
 
     def claim(self, trace: ScoredTrace, gated: bool = False) -> ScoredTrace:
         """Note that a trace is of a recipe's data, and whether it is labelled as from a gated benchmark.
@@ -128,7 +129,7 @@ class ScoreStore(ParquetCache):
 
         The others have ids cut from their keys: planted faults, and responses that may quote a gated benchmark.
         """
-        return {row["key"] for row in self.scan(["key", "id"]) if row["id"] != row["key"][:_UNNAMED_ID]}
+        return {row["key"] for row in self.scan(["key", "id"]) if row["id"] != row["key"][:UNNAMED_ID]}
 
 
 def stored_aspects(store: Path | None, identity: Mapping[str, Any]) -> list[str]:

@@ -22,7 +22,7 @@ from casekit.recipe.model import Arm
 from casekit.runs.reader import read_curation
 from casekit.runs.records import Inputs, StageRecord
 from casekit.runs.rowwise import resumable
-from casekit.runs.set_aside import set_aside
+from casekit.runs.set_aside import RESULTS, set_aside
 from casekit.training.settings import TrainSettings
 
 logger = logging.getLogger(__name__)
@@ -94,8 +94,8 @@ class Curate(Stage):
         return sorted(arm.glob("seed-*")) if self.folder == arm else [arm]
 
     @property
-    def replaced_datasets(self) -> list[Path]:
-        return [self.folder, *self._superseded]
+    def replaced_data(self) -> list[Path]:
+        return [folder / name for folder in (self.folder, *self._superseded) for name in RESULTS["dataset"]]
 
     @cached_property
     def curation(self) -> Curation:
@@ -106,10 +106,7 @@ class Curate(Stage):
         return curation
 
     def open(self, dry_run: bool = False) -> Curation:
-        settings = curate_settings(self.arm).evaluated_on(self.workspace.benchmarks)
-        pool = self.workspace.pool(self.arm)
-        if "strategy" not in settings.model_fields_set and pool.source.is_conversational:
-            settings = settings.model_copy(update={"strategy": "mask"})
+        settings, pool = self.workspace.curate_settings(self.arm), self.workspace.pool(self.arm)
         student = student_tokens(settings, self.arm.train) if settings.has_budget else None
         return Curation(pool, settings, dry_run, student)
 
@@ -156,7 +153,7 @@ class Score(Curate):
         return
 
     @property
-    def replaced_datasets(self) -> list[Path]:
+    def replaced_data(self) -> list[Path]:
         return []
 
     @property

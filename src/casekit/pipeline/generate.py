@@ -48,6 +48,10 @@ class Generate(Stage):
     def folder(self) -> Path:
         return self.trial.arm_folder
 
+    @property
+    def replaced_data(self) -> list[Path]:
+        return [self.trial.generated]
+
     @cached_property
     def teacher(self) -> Teacher:
         assert self.arm.generate

@@ -9,10 +9,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from yaml import YAMLError
 
 from casekit.curation.settings import CurateSettings
 from casekit.data.shards import SUFFIXES
@@ -44,6 +47,12 @@ def inputs_of(arm: Arm, stage: StageName, judged: bool = True, hashing: bool = T
             if function := file_in(value)[2]:
                 found[key].function = function
     return found
+
+
+def given_inputs(arm: Arm) -> dict[str, str]:
+    """Hash each key that the arm sets, whether or not it decides anything."""
+    sections = {name: section.given() for name, section in arm if isinstance(section, Settings)}
+    return {key: _short(value) for key, value in _flattened("", sections)}
 
 
 def locations_of(arm: Arm, stage: StageName) -> dict[str, str]:
@@ -200,7 +209,7 @@ def content_of(location: str, run: Path, all_but: str | None = None) -> str | No
     Of a folder, the files of data and of models count, or else `all_but` those of one suffix.
     """
     path = Path(location)
-    if (path / "config.json").is_file() and (weights_of(path) or any(path.glob("*.bin"))):
+    if (path / "config.json").is_file() and any(map(Path.exists, [*weights_of(path), *path.glob("*.bin")])):
         return Checkpoint(location).version
     if path.is_dir():
         inside = (each for each in path.rglob("*") if "/." not in f"/{each.relative_to(path).as_posix()}")
@@ -210,4 +219,15 @@ def content_of(location: str, run: Path, all_but: str | None = None) -> str | No
     else:
         files = [path] if path.exists() else list(map(Path, glob.glob(location, recursive=True)))  # noqa: PTH207
     hashes = [content_hash(file) for file in sorted(files) if file.is_file()]
+    if not all_but and (card := path / "README.md").is_file() and (configs := _configs(card)):
+        hashes.append(configs)
     return fingerprint(hashes) if hashes else None
+
+
+def _configs(card: Path) -> Any:
+    """Return the part of a dataset's card that says which of its files are read."""
+    from huggingface_hub import metadata_load
+
+    with suppress(OSError, ValueError, YAMLError):
+        return (metadata_load(card) or {}).get("configs")
+    return None

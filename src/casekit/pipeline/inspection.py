@@ -17,6 +17,7 @@ from casekit.data.settings import DataSettings
 from casekit.defects.checks import VERSION
 from casekit.notes import collecting
 from casekit.pipeline.curate import curate_settings, student_tokens
+from casekit.pipeline.migration import migrate
 from casekit.pipeline.publishing import gated_text
 from casekit.pipeline.stored_recipe import open_recipe
 from casekit.pipeline.workspace import Result, Workspace
@@ -44,6 +45,8 @@ def inspect(recipe: Recipe) -> Result:
 
 def inspect_sources(recipe: Recipe, writes: bool = True) -> Inspected:
     """Inspect the distinct sources of the chosen arms. Unless it `writes`, nothing is left on disk."""
+    if writes:
+        migrate(recipe.output_dir)
     workspace, notes = Workspace(recipe), list[str]()
     arms = list(
         {repr((arm.data, arm.generate)): arm for arm in recipe.arms.values() if arm.data}.values()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from casekit.curation.calibration import SAMPLE, calibrate, calibrated, is_auto
+from casekit.curation.calibration import calibrate, calibrated, is_auto, sample_of
 from casekit.curation.settings import CurateSettings
 from casekit.data.mixture import open_traces
 from casekit.errors import CasekitError
@@ -15,6 +15,7 @@ from casekit.judge.validation.agreement import without_picked_labels
 from casekit.notes import collecting
 from casekit.pipeline.curate import curate_settings
 from casekit.pipeline.workspace import Result
+from casekit.recipe.loading import benchmarks_of
 from casekit.recipe.model import Arm, Recipe
 from casekit.runs.folder import claim
 
@@ -48,8 +49,10 @@ def check(recipe: Recipe) -> Result:
     arm = _one_arm(recipe)
     pool = Pool(open_traces(arm.require_data()), Judge.from_settings(arm.judge))
     pool.judge.find_aspects(pool.usable(pool.indices))
-    settings = curate_settings(arm)
-    thresholds = _thresholds(settings, pool.judge, pool.sample(SAMPLE, settings.seed), is_auto(settings, pool.judge))
+    settings = curate_settings(arm).evaluated_on(benchmarks_of(recipe.all_arms))
+    auto = is_auto(settings, pool.judge)
+    sample = sample_of(pool, settings.seed, settings.open_decontamination()) if auto else []
+    thresholds = _thresholds(settings, pool.judge, sample, auto)
     return {"judge": arm.judge.model, **check_planted(pool, arm.check, thresholds, arm.seeds[0])}
 
 
@@ -67,6 +70,6 @@ def _thresholds(settings: CurateSettings, judge: Judge, traces: Sequence[Solutio
 
 def _one_arm(recipe: Recipe) -> Arm:
     arms = [arm for arm in recipe.arms.values() if arm.data] or list(recipe.arms.values())
-    if any((arm.data, arm.judge) != (arms[0].data, arms[0].judge) for arm in arms):
+    if len({arm.judging for arm in arms}) > 1:
         raise CasekitError(f"The arms differ in data or judge. Choose one with arm=NAME: {', '.join(recipe.arms)}.")
     return arms[0]

@@ -26,7 +26,7 @@ from casekit.data.settings import DataSettings
 from casekit.errors import CasekitError
 from casekit.evaluation.settings import FITTED_ON
 from casekit.judge.settings import MINI, MINI_VERSIONS
-from casekit.pipeline.inputs import content_of, inputs_of, locations_of
+from casekit.pipeline.inputs import content_of, given_inputs, inputs_of, locations_of
 from casekit.recipe.documents import RECIPE_DIR
 from casekit.recipe.loading import load_recipe
 from casekit.recipe.model import Arm, within_folder
@@ -42,9 +42,9 @@ from casekit.runs.files import (
     write_json,
     write_table,
 )
-from casekit.runs.folder import CURATION, DROPPED_SAMPLE, JUDGE, RECIPE, TRAINING, Trial, claimed
+from casekit.runs.folder import CURATION, DROPPED_SAMPLE, JUDGE, RATINGS, RECIPE, TRAINING, Trial, claimed
 from casekit.runs.keys import fingerprint
-from casekit.runs.records import StageName, TrainingRecord
+from casekit.runs.records import UNSETTLED, StageName, TrainingRecord
 from casekit.runs.set_aside import set_aside
 
 logger = logging.getLogger(__name__)
@@ -78,6 +78,13 @@ def migrate(folder: Path, for_work: bool = False) -> Path:
     return folder
 
 
+def migrate_around(source: DataSettings) -> None:
+    """Upgrade the run folder whose dataset this source is, as a model's card reads the record beside that."""
+    if (folder := Path(str(source.path))).name == "dataset":
+        for run in (each for each in folder.resolve().parents if os.access(each, os.W_OK)):
+            migrate(run)
+
+
 def _linked_copy(folder: Path, copy: Path) -> Path:
     for path in sorted(folder.rglob("*")):
         (copy / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
@@ -95,6 +102,8 @@ def _migrate(folder: Path) -> None:
         arms = load_recipe(folder / RECIPE, opens_models=False).all_arms
     for seed in sorted(folder.glob("arms/*/seed-*")):
         _settle_curation(seed)
+    for file in sorted(folder.glob(f"arms/**/eval/{RATINGS}/*/[!.]*.parquet")):
+        _store_ratings(file, arms.get(file.relative_to(folder).parts[1]), folder)
     for file in _old_records(folder):
         old, stage = read_json(file), _STAGES[file.name]
         new = {"curate": _curation, "train": _training, "evaluate": _evaluation}[stage](old, file)
@@ -173,6 +182,10 @@ def _inputs(stored: Fields, arm: Arm | None, stage: StageName, run: Path) -> Fie
         and not (key.endswith("judge.prompt") and each["value"] == thinking)
     }
     wanted = inputs_of(arm, stage, hashing=False) if arm and getattr(arm, stage) else {}
+    for key, value in given_inputs(arm).items() if arm and wanted else ():
+        # What the recipe still sets may have been found since to decide nothing, in whole or in part.
+        if kept.get(key, {}).get("value") == value and (each := kept.pop(key)) and key in wanted:
+            kept[key] = each | {"value": wanted[key].value}
     served = (key for key in wanted if key.endswith(".base_url") and key.replace("base_url", "engine") in stored)
     unjudged = inputs_of(arm, stage, judged=False, hashing=False) if arm and wanted and stage == "curate" else {}
     unknown = {key: {"value": ""} for key in unjudged if key.startswith(("train.", "judge."))}
@@ -199,6 +212,14 @@ def _settle_curation(seed: Path) -> None:
                 scratch.write_text("seed")
     else:
         pointer.unlink(missing_ok=True)
+
+
+def _store_ratings(file: Path, arm: Arm | None, run: Path) -> None:
+    """Copy a trial's ratings to the score store, where all trials now share them."""
+    judge = arm and arm.evaluate and arm.evaluate.frs and arm.evaluate.frs.judge
+    store = judge.store if judge and judge.store else run / "scores"
+    with suppress(OSError), atomic_write(store / RATINGS / file.parent.name / file.name) as scratch:
+        shutil.copyfile(file, scratch)
 
 
 def _origin(file: Path, record: Fields) -> Fields | None:
@@ -234,6 +255,7 @@ def _curation(old: Fields, file: Path) -> Fields:
     return new | {
         "key": old["fingerprint"],
         "control": control,
+        "notes": [UNSETTLED] * (old.get("final") is False),
         "pairs": strategy == "pairs",
         "exports": list(exported),
     }
@@ -276,6 +298,13 @@ def _training(old: Fields, file: Path) -> Fields:
     if held_out := new["settings"].get("held_out"):
         held_out.pop("splitter", None)
         held_out.pop("part", None)
+    from casekit.training.job import deciding_settings
+    from casekit.training.settings import TrainSettings
+
+    try:
+        new["deciding"] = deciding_settings(TrainSettings.parse(new["settings"]))
+    except CasekitError:
+        new["deciding"] = new["settings"]
     checkpoints = old.get("checkpoints") or old["fingerprint"][:16]
     return new | {
         "key": old.get("shortcut") or old["fingerprint"],
@@ -287,13 +316,13 @@ def _training(old: Fields, file: Path) -> Fields:
 
 def _evaluation(old: Fields, file: Path) -> Fields:
     new = {key: value for key, value in old.items() if key != "complete"}
-    new["settings"]["judge"] = _judge_name(new["settings"].get("judge"))
+    new["settings"] = {"grader": None} | new["settings"] | {"judge": _judge_name(new["settings"].get("judge"))}
     seed = file.parents[1]
     curation = next((each for each in (seed / CURATION, seed.parent / CURATION) if format_of(each)), None)
     is_clean = curation is not None and "decontaminate" in read_json(curation)["settings"]["curate"]
     was_trained = (seed / "model").exists() and str(old["model"]).endswith(f"{seed.name}/model")
     key = fingerprint([old["setup"], old["responses"]])
-    new["notes"] = [FITTED_ON % name for name in old["judge_fitted_on"]]
+    new["notes"] = [FITTED_ON % name for name in old["judge_fitted_on"]] + [UNSETTLED] * (not old["complete"])
     return {"grading": 1} | new | {"key": key, "final": old["complete"], "decontaminated": is_clean or not was_trained}
 
 

@@ -4,13 +4,13 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from casekit.curation.settings import CurateSettings
+from casekit.curation.settings import FILTER_KEYS, CurateSettings
 from casekit.recipe.model import Recipe
 from casekit.runs.current import ArmResults
 from casekit.runs.records import RANK
 
 _CONTROL = "uncurated"
-_FILTERS = {"drop_defects", "deduplicate", "answers", "balance", "filters", "max_tokens"}
+_FILTERS = {*FILTER_KEYS, "export"} - {"seed", "keep_cut_off", "decontaminate", "grader"}
 
 
 def next_step(recipe: Recipe, stored: Sequence[ArmResults]) -> str | None:
@@ -29,7 +29,8 @@ def next_step(recipe: Recipe, stored: Sequence[ArmResults]) -> str | None:
     words += [] if has_student else ["train.model=MODEL"]
     words += [] if any(arm.evaluate for arm in arms.values()) else ["evaluate.benchmarks=math500"]
     # An arm that is not curated yet may be the control.
-    needs_control = _CONTROL not in arms and all(RANK[arm.role] for arm in stored)
+    has_control = any(one.can_control(other) for one in stored for other in stored if not RANK[one.role])
+    needs_control = _CONTROL not in arms and any(RANK[arm.role] for arm in stored) and not has_control
     is_implied = not any(arm.curate for arm in arms.values())
     for name, strategy in strategies.items():
         # Only `casekit curate` implies a curate section, and a recipe has `default` only while it names no arm.

@@ -15,7 +15,7 @@ from casekit.notes import collecting
 from casekit.pipeline import launcher
 from casekit.pipeline.fit import OVERRULE, fit, too_large
 from casekit.pipeline.generation_engine import pin_engine, sections_for_vllm, with_vllm
-from casekit.pipeline.migration import migrate
+from casekit.pipeline.migration import migrate, migrate_around
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.stages import stages_of
 from casekit.pipeline.workspace import Result, Workspace
@@ -34,6 +34,8 @@ Work = Callable[[Stage, bool], Result]
 class Node:
     def __init__(self, recipe: Recipe, may_launch: bool = True) -> None:
         migrate(recipe.output_dir, for_work=True)
+        for data in filter(None, (arm.data for arm in recipe.arms.values() if arm.train)):
+            migrate_around(data)
         recipe = pin_engine(recipe)
         may_launch &= not _is_launched() and all(arm.hardware.launch for arm in recipe.arms.values())
         machine = this_machine(recipe.output_dir) if may_launch else None

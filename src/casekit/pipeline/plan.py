@@ -14,7 +14,7 @@ from casekit.runs.current import NOT_DONE
 
 @asking_once()
 def plan(recipe: Recipe) -> Result:
-    # With nothing but data and a judge, the question is what `casekit score` would cost.
+    # With nothing but data and a judge, the question is what `casekit curate` would cost.
     has_stages = any(arm.generate or arm.curate or arm.train or arm.evaluate for arm in recipe.arms.values())
     runner = Runner(recipe, "run" if has_stages else "curate")
     runner.check()

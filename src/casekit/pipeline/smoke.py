@@ -257,9 +257,9 @@ class _Whole:
         return cls(_apart(first.arm, scratch / "estimate"), own, next(judging)[0] == first.trial.arm)
 
 
-def _judging(arm: Arm) -> str | None:
+def _judging(arm: Arm) -> tuple[str, bool] | None:
     strategy = arm.curate and arm.curate.open_strategy()
-    return repr((arm.data, arm.judge, strategy.lazy)) if strategy and strategy.uses_scores else None
+    return (arm.judging, strategy.lazy) if strategy and strategy.uses_scores else None
 
 
 # The rest runs in every process of a stage's launch.

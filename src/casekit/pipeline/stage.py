@@ -75,8 +75,8 @@ class Stage(ABC):
         return self.trial.folder
 
     @property
-    def replaced_datasets(self) -> list[Path]:
-        """The folders whose dataset it sets aside."""
+    def replaced_data(self) -> list[Path]:
+        """What it sets aside that a recipe could name as its data."""
         return []
 
     @property

@@ -14,7 +14,6 @@ from casekit.pipeline.workspace import Workspace
 from casekit.recipe.model import Arm
 from casekit.runs.folder import Trial
 from casekit.runs.provenance import is_local
-from casekit.runs.set_aside import RESULTS
 from casekit.settings import Bound
 
 _NOTHING_TO_DO = {
@@ -63,24 +62,24 @@ def stages_of(workspace: Workspace, verb: str) -> list[Stage]:
 
 def refuse_replacing_sources(stages: Sequence[Stage]) -> None:
     """Refuse to replace a dataset that a stage of the same command has opened as its source."""
-    if not (writers := [stage for stage in stages if stage.replaced_datasets]):
+    if not (writers := [stage for stage in stages if stage.replaced_data]):
         return
     readers = {stage.trial.arm: stage.arm.data for stage in stages if stage.name != "evaluate"}
     sources = {name: list(_local_files(data)) for name, data in readers.items() if data}
     for stage in writers:
-        written = [(folder / name).resolve() for folder in stage.replaced_datasets for name in RESULTS["dataset"]]
+        written = [each.resolve() for each in stage.replaced_data]
         for name, files in sources.items():
             if not any(file.is_relative_to(each) for file in files for each in written):
                 continue
             if name == stage.trial.arm:
                 raise CasekitError(
-                    "data.path is what this curation writes, so it would overwrite its own source. "
+                    f"data.path is what `{stage.name}` writes, so it would overwrite its own source. "
                     "Choose another output_dir, or another name for the arm."
                 )
-            if not (stage.is_ready and stage.record and stage.record.key == stage.key()):
+            if stage.why_not_current():
                 raise CasekitError(
                     f"Arm {name!r} reads the dataset of {stage.trial.arm!r}, which this command would replace. "
-                    f"Run it first with arm={stage.trial.arm}."
+                    f"Run each by itself, first with arm={stage.trial.arm}."
                 )
 
 
@@ -98,7 +97,7 @@ def _to_score(arms: dict[str, Arm]) -> list[str]:
     # Arms that differ only in what they do with the scores are scored as one.
     distinct: dict[str, str] = {}
     for name in judged or with_data:
-        distinct.setdefault(repr((arms[name].data, arms[name].generate, arms[name].judge.instance_key)), name)
+        distinct.setdefault(arms[name].judging, name)
     return list(distinct.values())
 
 

@@ -23,7 +23,7 @@ def open_recipe(
 ) -> Recipe:
     """Load a recipe. If it is the one that a run folder keeps, that folder is brought to the current format first."""
     if path and (file := Path(path).expanduser()).name == RECIPE:
-        migrate(file.parent, for_work=opens_models)
+        path = migrate(file.parent, for_work=opens_models) / RECIPE
     return load_recipe(path, overrides, allow_code, opens_models)
 
 
@@ -35,7 +35,11 @@ def recipe_of_run(path: str | None, overrides: Sequence[str]) -> Recipe:
     # What does not exist is taken for a recipe if it is named like one.
     if path and not (named := Path(path).expanduser()).is_dir() and (named.suffix or named.exists()):
         command = (path, *(word for word in overrides if not word.startswith("arm=")))
-        return replace(pin_engine(_require_run(open_recipe(path, overrides, opens_models=False))), command=command)
+        recipe = open_recipe(path, overrides, opens_models=False)
+        _require_folder(recipe.output_dir)
+        if (folder := migrate(recipe.output_dir)) != recipe.output_dir:
+            recipe = open_recipe(path, [*overrides, f"output_dir={folder}"], opens_models=False)
+        return replace(pin_engine(recipe), command=command)
     given = parse_overrides(overrides)
     folder = Path(path or str(given.get("output_dir") or "out")).expanduser()
     if path and "output_dir" in given:
@@ -57,12 +61,6 @@ def recipe_of_run(path: str | None, overrides: Sequence[str]) -> Recipe:
     seeds = sorted({seed for name in last for seed in recipe.all_arms[name].seeds})
     more = [] if all(recipe.all_arms[name].seeds == last[name].seeds for name in last) else [f"seeds={seeds}"]
     return replace(pin_engine(recipe), command=(str(file), f"output_dir={folder}", *more))
-
-
-def _require_run(recipe: Recipe) -> Recipe:
-    _require_folder(recipe.output_dir)
-    migrate(recipe.output_dir)
-    return recipe
 
 
 def _require_folder(folder: Path) -> None:

@@ -109,31 +109,34 @@ class Train(Stage):
 
     @cached_property
     def _screen(self) -> Screen | None:
-        if self.arm.curate:
-            return None
-        pool = Pool(self.workspace.source(self.data), self.workspace.judge(self.arm))
+        return None if self.arm.curate else self._default_filters(self.data)
+
+    def _default_filters(self, data: DataSettings) -> Screen:
+        pool = Pool(self.workspace.source(data), self.workspace.judge(self.arm))
         filters = Filters(FilterContext(pool, None), FilterSettings().evaluated_on(self.workspace.benchmarks), list)
+        hint = "" if self.arm.curate else _UNCURATED
 
         def removed() -> dict[int, str]:
             try:
                 filtered = filters.run(self.workspace.filtered)
             except CasekitError as error:
-                raise CasekitError(f"{error}\n{_UNCURATED}") from None
+                raise CasekitError(f"{error}\n{hint}".strip()) from None
             for each in filtered.stages:
                 if each["stage"] == Decontaminate.stage and (count := sum(each["removed"].values())):
-                    message = "%d rows copy a question that an arm is evaluated on, and are left out. %s %s"
-                    note(message, count, Decontaminate.remedy, _UNCURATED)
+                    message = "%d rows copy a question that an arm is evaluated on, and are left out. %s"
+                    note(message, count, f"{Decontaminate.remedy} {hint}".strip())
             return {index: removal.reason for index, removal in filtered.removed.items()}
 
         return Screen(filters.identity, removed, self.workspace.benchmarks)
 
     def _plan_uncurated(self) -> Result:
         """Check the source in place of a set that is still to be curated. A long row may yet be pruned or left out."""
-        data, settings, curate = self.arm.require_data(), self.settings, curate_settings(self.arm)
+        data, settings, curate = self.arm.require_data(), self.settings, self.workspace.curate_settings(self.arm)
         if limit := needs.max_rows(self.arm):
             data = data.model_copy(update={"limit": min(limit, data.limit or limit)})
         may_shrink = settings.overlong == "error" and curate.may_shorten_or_drop
-        check = check_training(settings.model_copy(update={"overlong": "drop"}) if may_shrink else settings, data)
+        settings = settings.model_copy(update={"overlong": "drop"}) if may_shrink else settings
+        check = check_training(settings, data, None if curate.may_shorten_or_drop else self._default_filters(data))
         if may_shrink and check["overlong_rows"]:
             note(
                 "If a row is still too long after curation, training stops: "

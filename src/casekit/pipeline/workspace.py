@@ -3,6 +3,7 @@
 from typing import Any
 
 from casekit.curation.filters.chain import Filtered
+from casekit.curation.settings import CurateSettings
 from casekit.data.mixture import open_traces
 from casekit.data.reading import TraceSource
 from casekit.data.settings import DataSettings
@@ -52,6 +53,12 @@ class Workspace:
 
     def pool(self, arm: Arm) -> Pool:
         return Pool(self.source(arm.require_data()), self.judge(arm), self.executor(arm))
+
+    def curate_settings(self, arm: Arm) -> CurateSettings:
+        """Return the arm's keys as its curation takes them: with the strategy for its rows, and the benchmarks."""
+        settings = (arm.curate or CurateSettings()).evaluated_on(self.benchmarks)
+        strategy = settings.possible_strategies[self.source(arm.require_data()).is_conversational]
+        return settings if strategy == settings.strategy else settings.model_copy(update={"strategy": strategy})
 
     def close_judges(self, but: Judge | None = None) -> None:
         """Free the judges' weights, so that one model is in memory at a time."""

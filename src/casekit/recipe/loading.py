@@ -123,7 +123,7 @@ def _under_student(arm: Arm) -> Arm:
     if not (arm.curate and arm.train and strategy and (wanted := strategy.reader)) or wanted.model:
         return arm
     filled = wanted.model_copy(update=_student(dict(arm.train)))
-    return arm.model_copy(update={"curate": arm.curate.model_copy(update={strategy.reader_key: filled})})
+    return arm.model_copy(update={"curate": arm.curate.model_copy(update={strategy.reading.name: filled})})
 
 
 def _student(train: Document) -> Document:

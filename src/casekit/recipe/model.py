@@ -85,6 +85,11 @@ class Arm(Settings):
         return self
 
     @property
+    def judging(self) -> str:
+        """Equal for arms that have the same traces and the same judge."""
+        return repr((self.data, self.generate, self.judge.instance_key))
+
+    @property
     def draws_for_each_seed(self) -> bool:
         return bool(self.curate and (strategy := self.curate.built_in) and strategy.per_seed)
 

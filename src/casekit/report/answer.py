@@ -152,11 +152,7 @@ def _basis(metrics: Metrics, comparisons: Sequence[Comparison]) -> str:
 
 
 def _is_control(arm: ArmResults, of: ArmResults) -> bool:
-    if arm.student is None or arm.student != of.student:
-        return False
-    rows, their_rows = (each.curation.summary.rows_out if each.curation else 0 for each in (arm, of))
-    # To beat a smaller random draw shows only that more rows help.
-    return RANK[arm.role] < RANK[of.role] and not (arm.role == "control" and rows < their_rows)
+    return arm.student is not None and arm.student == of.student and arm.can_control(of)
 
 
 def _source(arm: ArmResults) -> str | None:

@@ -29,8 +29,6 @@ from casekit.runs.provenance import without_folders
 # They are joined in this order into one script, and share its scope.
 _SCRIPTS = ("text.js", "scores.js", "trace.js", "marks.js", "review.js", "browser.js")
 
-_UNSETTLED = "as some model gave no reply, or a function of yours has no `version`."
-
 
 def write_report(
     run: Path,
@@ -48,7 +46,7 @@ def write_report(
     if not (curated or scored or left_out or summary["arms"] or any(arm.training or arm.results for arm in arms)):
         raise CasekitError(
             f"{run} holds no scores, curated set, model or results of {', '.join(arm.name for arm in arms)}. "
-            "Check output_dir, or run `casekit run` first."
+            "Check output_dir, or run `casekit run` first. A judge.store elsewhere shows after `casekit curate`."
         )
 
     samples = [*(pool.embedded for pool in curated), *(pool.embedded for pool in scored)]
@@ -101,6 +99,7 @@ def _withheld(curated: Sequence[CuratedPool], samples: Sequence[TraceSample], ga
 
 
 def _scored_pools(run: Path, embedded: int) -> list[ScoredPool]:
+    """Read the run's own store. One elsewhere may hold other runs' traces, which this page must not show."""
     stores = sorted(file.parent for file in run.glob(f"scores/*/{JUDGE}"))
     return [pool for store in stores if (pool := scored_pool(ScoreStore.open(store), embedded))]
 
@@ -120,12 +119,6 @@ def _unfinished(arms: Sequence[ArmResults], summary: Mapping[str, Any]) -> list[
         waiting = [trial.seed for trial in arm.trials if trial.seed not in (*evaluated, *arm.out_of_date)]
         if summary["arms"] and waiting:
             found.append(f"{arm.name} has no results for {formatting.seeds(waiting)}.")
-        if partly := [seed for seed, results in arm.results.items() if not results.final]:
-            found.append(
-                f"Evaluating {arm.name} again may change its scores ({formatting.seeds(partly)}), {_UNSETTLED}"
-            )
-        if arm.curation and not arm.curation.record.final:
-            found.append(f"Curating {arm.name} again may change its set, {_UNSETTLED}")
     return found
 
 

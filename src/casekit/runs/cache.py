@@ -17,7 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from casekit.errors import CasekitError
-from casekit.runs.files import read_or_quarantine, remove_leftovers, with_columns, write_table
+from casekit.notes import collected, note
+from casekit.runs.files import read_json, read_or_quarantine, remove_leftovers, with_columns, write_json, write_table
+from casekit.runs.keys import text_hash
 
 Entry = tuple[str, int, bytes]
 """A key, how complete its row is, and what a look-up returns."""
@@ -129,6 +131,16 @@ class ParquetCache(ABC):
             for file in replaced:
                 file.unlink(missing_ok=True)
         self._merged_at, self._next_write = time.monotonic(), 0.0
+
+    def keep_notes(self, before: Collection[str]) -> None:
+        """Store what the engine has had to say of its work, which is all that was noted since `before`."""
+        for text in collected():
+            if self.folder and text not in before:
+                write_json(self.folder / f"_note-{text_hash(text)[:12]}.json", {"note": text})
+
+    def repeat_notes(self) -> None:
+        for file in sorted(self.folder.glob("_note-*.json")) if self.folder else ():
+            note("%s", read_json(file)["note"])
 
     def _read(self, file: Path, columns: list[str]) -> pa.Table | None:
         """Read a file of any release in today's shape. A store may lie outside the run, so none is migrated."""

@@ -9,7 +9,7 @@ from casekit.runs.files import weights_of
 from casekit.runs.folder import GENERATION, Trial
 from casekit.runs.provenance import without_folders
 from casekit.runs.reader import StoredCuration, damage, read_curation, read_evaluation, read_training
-from casekit.runs.records import EvaluationRecord, GenerationRecord, Role, StageName, StageRecord, TrainingRecord
+from casekit.runs.records import RANK, EvaluationRecord, GenerationRecord, Role, StageName, StageRecord, TrainingRecord
 
 NOT_DONE = "it has not been done"
 
@@ -56,6 +56,12 @@ class ArmResults:
     @property
     def role(self) -> Role | None:
         return self.curation.record.role(self.shared_filters) if self.curation else None
+
+    def can_control(self, other: "ArmResults") -> bool:
+        """Whether its data can show that the other arm's curation helps."""
+        rows, their_rows = (each.curation.summary.rows_out if each.curation else 0 for each in (self, other))
+        # To beat a smaller random draw shows only that more rows help.
+        return RANK[self.role] < RANK[other.role] and not (self.role == "control" and rows < their_rows)
 
     @property
     def student(self) -> str | None:
@@ -163,9 +169,9 @@ def _shown_stages(trial: Trial, expected: Expectation, as_stored: bool) -> tuple
     causes = {stage: why_not_current(trial, stage, expected) for stage in _SHOWN}
     # The results of a model that the recipe names owe nothing to the arm's dataset, or to a model it once trained.
     results = None if causes["evaluate"] else read_evaluation(trial)
-    apart: list[StageName] = (
-        ["evaluate"] if results and not results.training and "evaluate.model" in (results.inputs or ()) else []
-    )
+    is_named = results and not results.training and "evaluate.model" in (results.inputs or ())
+    is_from_files = results and results.model is None and causes["train"] is NOT_DONE
+    apart: list[StageName] = ["evaluate"] if is_named or is_from_files else []
     chain = _SHOWN[: 1 if apart else None]
     for place, stage in enumerate(chain):
         if (cause := causes[stage]) and cause is not NOT_DONE:

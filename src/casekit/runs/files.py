@@ -102,11 +102,11 @@ def first_damaged(files: Iterable[Path]) -> Path | None:
 
 
 def weights_of(model: Path) -> list[Path]:
-    """List the files of weights that a model's folder holds, and those that its index names."""
+    """List the files of weights that a model's folder holds, and those that it lacks."""
     index, named = model / "model.safetensors.index.json", []
     with suppress(OSError, ValueError, KeyError):
         named = [model / name for name in json.loads(index.read_bytes())["weight_map"].values()]
-    return sorted({*model.glob("model*.safetensors"), *named})
+    return sorted({*model.glob("model*.safetensors"), *named}) or [model / "model.safetensors"]
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -22,6 +22,8 @@ EXPORTS = "export"
 DROPPED_SAMPLE = "dropped-sample.parquet"
 JUDGE = "judge.json"
 """In the folder of a judge's scores: what made them."""
+RATINGS = "ratings"
+"""In a score store: the replies of the judges of FRS."""
 _MARKER = ".casekit"
 """Lists the names in its folder that casekit may overwrite, one a line."""
 

@@ -33,3 +33,7 @@ def random_rank(*parts: object) -> int:
 def name_by_content(rows: Path) -> None:
     """Put a file's hash in its name. `load_dataset` caches by folder and file names, and would miss a change."""
     rows.rename(rows.with_stem(f"{rows.stem}-{file_hash(rows, short=True)}"))
+
+
+def is_named_by_content(rows: Path) -> bool:
+    return rows.stem.endswith(f"-{file_hash(rows, short=True)}")

@@ -16,6 +16,7 @@ from casekit.data.reading import TraceSource
 from casekit.data.settings import DataSettings
 from casekit.data.sources import hub_commit
 from casekit.runs.folder import GENERATED, GENERATION
+from casekit.runs.keys import is_named_by_content
 from casekit.runs.records import CurationRecord, GenerationRecord, Source, StageRecord, TrainingRecord
 from casekit.settings import Settings, file_in
 
@@ -118,13 +119,19 @@ def _traces(data: Settings, source: Source) -> tuple[dict[str, Any], dict[str, A
 
 def _notes(record: StageRecord, source: Source | None) -> list[str]:
     """Return a result's notes, after those of the generation that it read."""
-    generated = _generation(source) if source else None
-    return list(map(without_folders, [*(generated.notes if generated else ()), *record.notes]))
+    return list(dict.fromkeys(map(without_folders, [*(_generated_notes(source) if source else ()), *record.notes])))
+
+
+def _generated_notes(source: Source) -> list[str]:
+    own = record.notes if (record := _generation(source)) else []
+    return [*own, *(text for part in (source.parts or {}).values() for text in _generated_notes(part))]
 
 
 def _generation(source: Source) -> GenerationRecord | None:
+    """Return the record beside generated responses, unless they have been edited."""
     folder = Path(source.path)
-    return GenerationRecord.read(folder.with_name(GENERATION)) if folder.name == GENERATED else None
+    is_theirs = folder.name == GENERATED and all(map(is_named_by_content, folder.glob("*.parquet")))
+    return GenerationRecord.read(folder.with_name(GENERATION)) if is_theirs else None
 
 
 def source_of(source: TraceSource) -> Source:

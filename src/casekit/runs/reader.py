@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -208,6 +209,9 @@ def damage(files: Iterable[Path]) -> str | None:
 def curation_of(source: TraceSource) -> StoredCuration | None:
     """Return the curation, of any run, whose whole dataset this source is."""
     folder = Path(source.name)
-    record = CurationRecord.read(folder.with_name(CURATION)) if folder.name == "dataset" else None
+    record = None
+    # Another run's record that cannot be read must not fail a training that has finished.
+    with suppress(CasekitError):
+        record = CurationRecord.read(folder.with_name(CURATION)) if folder.name == "dataset" else None
     stored = StoredCuration(folder.parent, folder.parent, record) if record and record.origin else None
     return stored if stored and stored.dataset_version == source.version else None

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from casekit.data.trace import BadRow, Trace
 from casekit.errors import CasekitError
-from casekit.notes import collected
+from casekit.notes import collected, note
 from casekit.runs.files import read_json, write_json
 from casekit.runs.keys import fingerprint
 
@@ -69,6 +69,9 @@ Inputs = dict[str, Input]
 StageName = Literal["generate", "curate", "train", "evaluate"]
 
 
+UNSETTLED = "Another run may give another result, as some model gave no reply, or a function of yours has no `version`."
+
+
 class StageRecord(Record):
     """The record of a stage. A stage begins it with these fields, and its work adds the rest."""
 
@@ -86,9 +89,11 @@ class StageRecord(Record):
     finished: float = 0
     """In seconds since 1970, or 0 if that is not known."""
 
-    def begun(self) -> dict[str, Any]:
+    def begun(self, final: bool = True) -> dict[str, Any]:
         """Return these fields for a stage's own record, with the notes so far."""
-        return {"key": self.key, "inputs": self.inputs, "notes": collected(), "finished": time.time()}
+        if not final:
+            note(UNSETTLED)
+        return {"key": self.key, "inputs": self.inputs, "final": final, "notes": collected(), "finished": time.time()}
 
 
 class GenerationRecord(StageRecord):
@@ -225,6 +230,8 @@ class TrainingRecord(StageRecord):
     """The name of its folder of checkpoints."""
     dataset_fingerprint: str
     settings: dict[str, Any]
+    deciding: dict[str, Any] = {}
+    """Those of the settings that had a say in the model, without any that only repeats a default."""
     seed: int
     processes: int
     check: dict[str, Any]

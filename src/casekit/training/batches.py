@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from casekit.errors import CasekitError
+from casekit.hardware.memory import split_batch
 from casekit.training.settings import TrainSettings
 
 _DEFAULT_GLOBAL_BATCH = 16
@@ -33,9 +34,8 @@ class BatchLayout:
         size = (
             maximum * accumulation * processes if accumulation else settings.global_batch_size or _DEFAULT_GLOBAL_BATCH
         )
-        passes = math.ceil(size / (maximum * processes))
         drop_last = settings.passed_through.get("dataloader_drop_last", False)
-        return cls(size, processes, math.ceil(size / (passes * processes)), passes, drop_last)
+        return cls(size, processes, *split_batch(size, maximum, processes), drop_last)
 
     @property
     def slots(self) -> int:

@@ -126,4 +126,5 @@ def training_need(student: Student, longest_row: int) -> Training:
         masked=bool(pads) and "flash" not in str(settings.model_arguments.get("attn_implementation")),
         recomputes=settings.recomputes_activations,
         offloads_activations=bool(offloads),
+        global_rows=None if "gradient_accumulation_steps" in keys else BatchLayout.of(settings, 1).global_size,
     )

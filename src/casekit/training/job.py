@@ -27,7 +27,6 @@ VERSION = 2
 
 # What these keys do shows in the trained tokens, or in the student's weights.
 _SHOWN_ELSEWHERE = {"model", "format", "max_length", "overlong", "chat_template_path", "eos_token"}
-_WHERE_FROM = ("revision", "trust_remote_code", "cache_dir")
 
 
 @dataclass(frozen=True)
@@ -82,6 +81,7 @@ class TrainingJob:
             "key": None,
             "dataset_fingerprint": self.source.version,
             "settings": self.settings.model_dump(mode="json"),
+            "deciding": deciding_settings(self.settings),
             # The record travels with the model, and the rows may be private.
             "check": {key: value for key, value in check.items() if key != "example"},
             "left_out": {row.id: row.reason for row in self.rows.unusable} | too_long,
@@ -95,7 +95,7 @@ class TrainingJob:
 
 
 def _whole_model(folder: Path) -> TrainingRecord | None:
-    if not (weights := weights_of(folder)) or first_damaged(weights):
+    if first_damaged(weights_of(folder)):
         return None
     # Another arm's damaged record is no reason to stop this one.
     with suppress(CasekitError):
@@ -103,11 +103,18 @@ def _whole_model(folder: Path) -> TrainingRecord | None:
     return None
 
 
+def deciding_settings(settings: TrainSettings) -> dict[str, Any]:
+    given = settings.model_dump(mode="json", include=_SHOWN_ELSEWHERE, exclude_defaults=True)
+    return given | effective_settings(settings)
+
+
 def effective_settings(settings: TrainSettings) -> dict[str, Any]:
     """Return the keys that decide the optimisation, without those that only repeat a default."""
     given = settings.model_dump(mode="json", exclude={*_SHOWN_ELSEWHERE, "held_out"}, exclude_defaults=True)
     keys = {key: value for key, value in given.items() if not settings.is_incidental(key)}
-    keys["model_init_kwargs"] = {k: v for k, v in settings.model_arguments.items() if k not in _WHERE_FROM}
+    keys["model_init_kwargs"] = {
+        k: v for k, v in settings.model_arguments.items() if k != "revision" and not settings.is_incidental(k)
+    }
     if "gradient_accumulation_steps" not in keys:
         keys["global_batch_size"] = BatchLayout.of(settings, processes=1).global_size
     if settings.max_steps > 0:

@@ -1,6 +1,6 @@
 """The recipe's `train` section: a few keys of our own, and those of TRL's SFTConfig and peft's LoraConfig."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import fields
 from typing import Annotated, Any, Literal, Self
 
@@ -185,7 +185,14 @@ class TrainSettings(Settings):
         """Whether a key leaves the trained model as it is."""
         if key == "per_device_train_batch_size":
             return "gradient_accumulation_steps" not in self.passed_through
-        return key.startswith(_INCIDENTAL) or key == "trust_remote_code"
+        return key.startswith(_INCIDENTAL) or key in ("trust_remote_code", "cache_dir")
+
+    def deciding(self, unused: Collection[str] = ()) -> dict[str, Any]:
+        keys = super().deciding(unused)
+        if given := keys.pop("model_init_kwargs", None):
+            arguments = {name: value for name, value in given.items() if not self.is_incidental(name)}
+            keys |= {"model_init_kwargs": arguments} if arguments else {}
+        return keys
 
     @model_validator(mode="before")
     @classmethod

@@ -1,7 +1,6 @@
 """TRL's SFTTrainer, set up from a recipe."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +29,7 @@ _ALREADY_APPLIED = ("model_init_kwargs", "chat_template_path", "eos_token", "ass
 
 
 def launched_layout(settings: TrainSettings) -> BatchLayout:
-    processes = int(os.environ.get("WORLD_SIZE", 1))
-    return BatchLayout.of(settings, processes // ParallelismConfig().non_data_parallel_size)
+    return BatchLayout.of(settings, Workers.current().count // ParallelismConfig().non_data_parallel_size)
 
 
 def sft_config(settings: TrainSettings, layout: BatchLayout, seed: int, checkpoints: Path) -> SFTConfig:

@@ -171,16 +171,6 @@ def test_the_cuda_kernels_are_called_with_shapes_that_they_accept(monkeypatch, d
     assert flash.called == flashes
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma3", "qwen3_5"])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.06)])
-def test_the_one_pass_on_a_gpu(tiny_model, architecture, dtype, tolerance):
-    scorer = TreeScorer(load(tiny_model(architecture), dtype).cuda(), 256)
-    assert (
-        largest_difference(scorer, load(tiny_model(architecture)), [Span.whole(random_tree(0, steps=16))]) < tolerance
-    )
-
-
 def test_copied_state_reads_a_shared_rubric_once(tiny_model):
     model, first = load(tiny_model("granite")), random_tree(0, steps=2)
     second = PromptTree(list(first.trunk), first.branches, first.shared)

@@ -6,7 +6,6 @@ from scipy.special import expit
 from casekit import Judge
 from casekit.engines.base import Failure, Generation
 from casekit.engines.tree import Labels
-from casekit.judge.prompts import before_verdict
 from casekit.judge.scorers.best_of_n import BestOfN, read_lines
 from casekit.judge.scorers.reasoning import read_verdict
 from tests.support.scripted_engine import written
@@ -106,7 +105,7 @@ def test_lists_held_to_form_are_those_of_sampling_a_line_at_a_time(tiny_model, t
     chat, expected = method.engine.chat, []
     labels = Labels(*(chat.encode(label)[0] for label in (" Yes", " No")))
     for sample in method.sampled(message, 0):
-        text, draw, votes = before_verdict(chat, message), random.Random(sample.seed), []
+        text, draw, votes = chat.asking(message, thinking=False), random.Random(sample.seed), []
         for number in range(1, 7):
             text += f"Step {number}:"
             [odds] = method.engine.prompt_log_odds([chat.encode(text)], labels)

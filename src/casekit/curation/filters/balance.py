@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from casekit.curation.filters.base import Filter, FilterContext, Removal, Removals
+from casekit.data.fields import as_label
 from casekit.data.trace import Trace
 from casekit.judge.pool import Pool
 from casekit.notes import note
@@ -24,8 +25,7 @@ class BalanceSettings(Settings):
 
 def value_of(trace: Trace, column: str) -> str:
     """Return a source column's value as text, empty where there is none."""
-    value = trace.columns[column]
-    return "" if value is None or value != value else str(value).strip()
+    return (as_label(trace.columns[column]) or "").strip()
 
 
 class Balance(Filter):

@@ -18,7 +18,6 @@ from casekit.curation.filters.correctness import RightAnswers
 from casekit.curation.filters.cut_off import CutOff
 from casekit.curation.filters.defects import DEFECTS, DUPLICATES, DropDefects
 from casekit.curation.models import ModelSettings
-from casekit.data.trace import Trace
 from casekit.errors import CasekitError
 from casekit.judge.pool import Pool
 from casekit.notes import collected, repeat
@@ -55,6 +54,9 @@ class FilterSettings(SeedSettings):
                 raise ValueError(f"unknown defect {name!r}. {suggest(name, DEFECTS)}")
         return given
 
+    def open_decontamination(self) -> Decontaminate | None:
+        return Decontaminate(self.decontaminate) if isinstance(self.decontaminate, DecontaminateSettings) else None
+
     def evaluated_on(self, benchmarks: Sequence[str]) -> Self:
         """Return the settings with these benchmarks among those to decontaminate against, unless that is off."""
         if not (self.decontaminate and benchmarks):
@@ -85,9 +87,10 @@ class Filters:
         """`more` makes the user's and the strategy's own filters, which come last."""
         self.pool, self.models = context.pool, context.models
         defects = DEFECTS if settings.drop_defects is True else settings.drop_defects
+        self.copies = settings.open_decontamination()
         wanted = [
             # First, so that no other filter stores a gated question or sends it to a model.
-            isinstance(settings.decontaminate, DecontaminateSettings) and Decontaminate(settings.decontaminate),
+            self.copies,
             # Before cut-off rows go, as a loop is the cause of most, and is the more telling reason.
             defects and DropDefects(defects, "with no defect"),
             not settings.keep_cut_off and CutOff(),
@@ -100,10 +103,6 @@ class Filters:
     @cached_property
     def identity(self) -> list[Any]:
         return [[each.stage, each.identity] for each in self.filters] + [each.fingerprint for each in self.models]
-
-    def is_copy(self, trace: Trace) -> bool:
-        """Whether decontamination removes the row, which no model may then be shown."""
-        return any(each.removal(trace) for each in self.filters if isinstance(each, Decontaminate))
 
     @property
     def settled(self) -> bool:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, Self
 
-from casekit.curation.candidates import Candidates
+from casekit.curation.candidates import Candidates, shuffled
 from casekit.curation.decision import Decision
 from casekit.curation.filters.base import Filter, FilterContext
-from casekit.curation.strategies.rows import shuffled
 from casekit.curation.strategies.select import Select
 from casekit.curation.strategies.top import Top
 from casekit.curation.strategy import Strategy

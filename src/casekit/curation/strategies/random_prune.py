@@ -55,7 +55,6 @@ def matched_tokens(totals: Counter[str]) -> dict[str, Any]:
         "target": totals["target"],
         "reached": totals["reached"],
         "share_in_common": totals["common"] / max(1, totals["reached"]),
-        "mean_gap_in_a_row": totals["row_gaps"] / max(1, totals["rows"]),
     }
 
 
@@ -64,7 +63,6 @@ def _redraw(keep: Keep, traces: Candidates, settings: PruneSettings, totals: Cou
     steps = keep.trace.steps
     theirs = {each.step: traces.tokens.text(steps[each.step]) for each in keep.pruned or keep.masked}
     totals["target"] += sum(theirs.values())
-    before = totals["reached"]
     order = sorted(set(range(len(steps))) - final_answer_steps(keep.trace) - keep.trace.untrained)
     random.Random(f"random_prune {traces.seed} {keep.trace.key}").shuffle(order)
     required = traces.tokens.fewest_to_fit(keep.trace, settings.max_tokens, order) if keep.pruned else 0
@@ -77,5 +75,4 @@ def _redraw(keep: Keep, traces: Candidates, settings: PruneSettings, totals: Cou
             break
         drawn.append(StepDecision(step, "drawn at random"))
         totals.update(reached=tokens, common=tokens * (step in theirs))
-    totals.update(rows=1, row_gaps=abs(totals["reached"] - before - sum(theirs.values())))
     return Keep(keep.trace, pruned=drawn) if keep.pruned else Keep(keep.trace, masked=drawn)

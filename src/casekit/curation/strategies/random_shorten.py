@@ -56,7 +56,7 @@ class RandomShorten(Shorten):
                 if over > 0 and (over := over - episode.tokens) <= 0:
                     over = traces.tokens.excess(keep.trace, self.settings.max_tokens, ours)
         reached, common = (sum(tokens[step] for step in steps) for steps in (ours, ours & theirs))
-        totals.update(rows=1, target=target, reached=reached, common=common, row_gaps=abs(reached - target))
+        totals.update(target=target, reached=reached, common=common)
         return outermost(drawn)
 
 

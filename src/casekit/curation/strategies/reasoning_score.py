@@ -70,7 +70,7 @@ class _Rated(Filter):
         require_writing(judge := context.pool.judge.settings, "the reasoning score", "judge.model")
         self.rater, self.settings = context.model("rater", judge, thinking=False), settings
         self.enough = self.settings.size if self.settings.lazy else None
-        self.identity = [_prompt(Trace("", "", "", "")), self.settings.seed, self.enough]
+        self.identity = [_prompt(Trace("", "", "", "")), self.settings.seed, self.settings.size]
 
     def removals(self, pool: Pool) -> Removals:
         ranks = {index: _tie_rank(trace, self.settings.seed) for index, trace in pool.traces("Reading")}

@@ -1,17 +1,15 @@
 """The strategies that need no judge, and what all that choose whole rows share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import PositiveInt
 
-from casekit.curation.candidates import Candidates
+from casekit.curation.candidates import Candidates, shuffled
 from casekit.curation.decision import Decision, Keep
 from casekit.curation.filters.base import SeedSettings
 from casekit.curation.strategy import Strategy
-from casekit.data.scored import TraceRef
 from casekit.notes import note
-from casekit.runs.keys import random_rank
 from casekit.settings import Incidental, Settings
 
 
@@ -52,7 +50,3 @@ class RandomRows(Strategy[SizeSettings]):
 def note_if_few(rows: int, size: int) -> None:
     if rows < size:
         note("curate.size is %d, but there are only %d rows to choose from.", size, rows)
-
-
-def shuffled(refs: Iterable[TraceRef], purpose: str, seed: int) -> list[TraceRef]:
-    return sorted(refs, key=lambda ref: random_rank(purpose, seed, ref.key))

@@ -8,10 +8,10 @@ from typing import Literal
 
 from pydantic import NonNegativeInt
 
-from casekit.curation.candidates import Candidates
+from casekit.curation.candidates import Candidates, shuffled
 from casekit.curation.decision import Decision, Drop, StepDecision
 from casekit.curation.strategies.prune import failure_rule
-from casekit.curation.strategies.rows import LazySettings, shuffled
+from casekit.curation.strategies.rows import LazySettings
 from casekit.curation.strategy import Strategy
 from casekit.curation.thresholds import Rule, Threshold, ThresholdSettings
 from casekit.data.scored import ScoredTrace, StepScores, TraceRef

@@ -2,18 +2,20 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from itertools import accumulate
 from typing import Annotated
+
+import pyarrow as pa
 
 from casekit.curation.candidates import Candidates
 from casekit.curation.decision import Keep, StepDecision
 from casekit.curation.episodes.outline import Outline
-from casekit.curation.likelihood import LikelihoodSettings, tokenise
+from casekit.curation.likelihood import Likelihood, tokenise
+from casekit.curation.readings import Found, LikelihoodSettings
 from casekit.curation.strategies.shorten import FractionSettings, Shortening
 from casekit.data.scored import ScoredTrace
 from casekit.engines.base import Engine
-from casekit.progress import progress
+from casekit.runs.keys import fingerprint
 from casekit.settings import section_or
 
 
@@ -22,11 +24,21 @@ class SurprisalSettings(FractionSettings):
     """The model that reads the thinking for `surprisal`, by default the student. Give its name, or the keys below."""
 
 
+class FirstTokens(Likelihood):
+    name, columns = "surprisal", {"surprisals": pa.list_(pa.float64())}
+
+    def key(self, row: ScoredTrace) -> str:
+        return fingerprint([row.trace.content, row.steps[: row.thinking_steps]])
+
+    def measure(self, engine: Engine, row: ScoredTrace) -> Found:
+        return {"surprisals": first_token_surprisals(engine, row)}
+
+
 class Surprisal(Shortening[SurprisalSettings]):
     """Drop the steps of the thinking whose first token is least surprising."""
 
     name, Settings = "surprisal", SurprisalSettings
-    for_conversations, reader_key = "shorten", "surprisal"
+    for_conversations, reading = "shorten", FirstTokens()
 
     def __init__(self, settings: SurprisalSettings) -> None:
         self.settings, self.reader = settings, (settings.surprisal or LikelihoodSettings()).or_student(settings.student)
@@ -34,18 +46,15 @@ class Surprisal(Shortening[SurprisalSettings]):
     def decide(self, traces: Candidates) -> Iterator[Keep]:
         assert self.reader
         removed = total = 0
-        with closing(traces.open_model(self.reader)) as engine:
-            for trace in progress("Measuring surprisal", "traces", len(traces), iter(traces)):
-                tokens = list(map(traces.tokens.text, trace.steps))
-                values = first_token_surprisals(engine, trace)
-                order = sorted(
-                    set(range(len(values))) - Outline.of_thinking(trace).ending, key=lambda s: (values[s], s)
-                )
-                sums = list(accumulate((tokens[step] for step in order), initial=0))
-                count = min(len(order), bisect_left(sums, self.settings.fraction * sum(tokens)))
-                count = traces.tokens.fewest_to_fit(trace, self.settings.max_tokens, order, count)
-                removed, total = removed + sums[count], total + sum(tokens)
-                yield Keep(trace, [StepDecision(step, "its first token is unsurprising") for step in order[:count]])
+        read = traces.read(self.reading, self.reader, [ref.index for ref in traces.refs])
+        for trace, (_, found) in zip(traces, read, strict=True):
+            tokens, values = list(map(traces.tokens.text, trace.steps)), found["surprisals"]
+            order = sorted(set(range(len(values))) - Outline.of_thinking(trace).ending, key=lambda s: (values[s], s))
+            sums = list(accumulate((tokens[step] for step in order), initial=0))
+            count = min(len(order), bisect_left(sums, self.settings.fraction * sum(tokens)))
+            count = traces.tokens.fewest_to_fit(trace, self.settings.max_tokens, order, count)
+            removed, total = removed + sums[count], total + sum(tokens)
+            yield Keep(trace, [StepDecision(step, "its first token is unsurprising") for step in order[:count]])
         traces.metrics["token_fraction"] = removed / max(1, total)
 
 

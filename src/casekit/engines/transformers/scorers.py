@@ -9,11 +9,13 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import sdpa_kernel
 from transformers import PreTrainedModel
 
 from casekit.data.tokens import ChatTokenizer
 from casekit.engines.checkpoint import rotary_switch
 from casekit.engines.transformers.decoder import Decoder, RopeMode, Unsupported
+from casekit.engines.transformers.hardware import ATTENTION_KERNELS
 from casekit.engines.transformers.one_pass import OnePass
 from casekit.engines.transformers.projection import product_of
 from casekit.engines.transformers.token_statistics import scaled_logits
@@ -58,7 +60,8 @@ class SeparatePrompts:
     def forward(self, tokens: Sequence[int], cache: Any, keep: bool) -> Any:
         self.tokens_computed += len(tokens)
         ids = torch.tensor([tokens], device=self.model.device)
-        return self.model(ids, cache=cache, use_cache=keep, logits_to_keep=1)
+        with sdpa_kernel(ATTENTION_KERNELS):
+            return self.model(ids, cache=cache, use_cache=keep, logits_to_keep=1)
 
 
 class CopiedState(SeparatePrompts):

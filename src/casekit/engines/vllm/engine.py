@@ -33,25 +33,6 @@ _KEY_OF_ARGUMENT = {
     "tokenizer": "model",
     "max_model_len": "context",
 }
-# These change a score by no more than rounding. Any other argument makes another judge.
-_ONLY_SPEED = {
-    "block_size",
-    "compilation_config",
-    "cpu_offload_gb",
-    "disable_custom_all_reduce",
-    "disable_log_stats",
-    "distributed_executor_backend",
-    "download_dir",
-    "enable_chunked_prefill",
-    "enable_expert_parallel",
-    "enable_prefix_caching",
-    "enforce_eager",
-    "gpu_memory_utilization",
-    "kv_cache_memory_bytes",
-    "max_num_batched_tokens",
-    "max_num_seqs",
-    "pipeline_parallel_size",
-}
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 Request = tuple[list[int], dict[str, Any]]
@@ -86,7 +67,7 @@ class VllmEngine(Engine):
             "weights": self.base.version,
             "adapter": self.checkpoint.version if self.checkpoint.adapter else None,
             "dtype": self.base.dtype(self.settings.dtype),
-            "engine_args": {key: value for key, value in self.settings.engine_args.items() if key not in _ONLY_SPEED},
+            "engine_args": self.settings.deciding_args,
         }
 
     @property

@@ -43,8 +43,6 @@ def contents_of(item: Item, repos: Mapping[Item, str], api: HfApi | None) -> Con
     licence = licence_of(provenance["source"], "dataset", api, item.settings.license)
     if item.kind == "dataset":
         return _dataset_contents(item, repos[item], provenance, licence)
-    if not any(folder.glob("*.safetensors")):
-        raise CasekitError(f"{folder} has lost its weights. Run `casekit train` again, or set hub.model=false.")
     student = licence_of(provenance["student"], "model", api)
     # Only current results are pushed, so the trial's dataset is the one that the model was trained on.
     datasets = (repo for each, repo in repos.items() if (each.kind, each.folder) == ("dataset", item.trial.curated))
@@ -73,8 +71,6 @@ def _dataset_contents(item: Item, repo: str, provenance: Provenance, licence: Li
     # Only the rows are sent, as decisions and counts may quote the benchmark questions that rows were dropped for.
     folder = item.folder / "dataset"
     rows = sorted(folder.glob("data/*.parquet"))
-    if not rows:
-        raise CasekitError(f"{folder} has lost its rows. Run `casekit curate` again; it reuses the scores.")
     gated = item.gated_text.rows(item.folder)
     left_out = set() if item.settings.private else gated
     if len(left_out) == provenance["counts"]["rows_out"]:

@@ -120,7 +120,7 @@ class ConstrainedBestOfN(BestOfN):
 
         The random numbers are fixed, so each round settles at least one more line, as sampling line by line would.
         """
-        chat, opening = self.engine.chat, prompts.before_verdict(self.engine.chat, message)
+        chat, opening = self.engine.chat, self.engine.chat.asking(message, thinking=False)
         yes, no = (chat.encode(opening + _listed((vote,))) for vote in (True, False))
         first = len(common_start([yes, no]))
         labels = Labels(yes[first], no[first])
