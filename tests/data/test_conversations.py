@@ -265,3 +265,45 @@ def test_a_conversations_last_reply_ends_as_a_single_one_does(reply, keys):
     last = [{"role": "user", "content": "2 + 2?"}, {"role": "assistant", "content": reply}]
     alone, after = read_traces([{"messages": last}, {"messages": earlier + last}], **keys)
     assert alone.thinking and (after.thinking, after.attempt) == (alone.thinking, alone.attempt)
+
+
+THOUGHT = "<think>We add.</think>Four."
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"response": "2 + 2?\n" + THOUGHT},
+        {"attempt": "Four.", "response": THOUGHT},
+        {"thinking": "We add.", "attempt": "", "response": "Four."},
+        {"thinking": THOUGHT},
+        {"thinking": "We add.", "steps": ["Four."]},
+        {"response": {"message": {"role": "assistant", "content": "Four.", "reasoning_content": "We add."}}},
+    ],
+    ids=["echo", "both", "empty attempt", "all in the thinking", "steps", "choice"],
+)
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"question": "2 + 2?"},
+        {"question": "2 + 2?", "tools": TOOLS},
+        {"question": [{"type": "text", "text": "2 + 2?"}]},
+        {"prompt": [ASKED, OPENAI[-1], {"role": "user", "content": "2 + 2?"}]},
+        {"prompt": "<|user|>Hi<|end|><|assistant|>Hello.<|end|><|user|>2 + 2?<|end|><|assistant|>"},
+    ],
+    ids=["text", "tools", "parts", "earlier turns", "templated turns"],
+)
+def test_a_reply_in_columns_is_read_alike_after_any_prompt(asked, reply):
+    [trace] = read_traces([asked | reply])
+    assert (trace.questions[-1], trace.thinking, trace.attempt) == ("2 + 2?", "We add.", "Four.")
+
+
+@pytest.mark.parametrize("prompt", [ASKED["content"], [ASKED]])
+def test_a_response_that_repeats_its_prompt_is_asked_once(prompt):
+    [trace] = read_traces([{"prompt": prompt, "completion": [ASKED, OPENAI[-1]]}])
+    assert (trace.questions, trace.attempt, trace.turns) == ([ASKED["content"]], "Twelve.", ())
+
+
+def test_a_question_with_tools_and_no_reply_is_not_trained_on():
+    with pytest.raises(casekit.CasekitError):
+        list(read_traces([{"question": "2 + 2?", "response": "", "tools": TOOLS}]))

@@ -143,7 +143,7 @@ def test_the_file_decides_whether_text_without_tags_is_unfinished_thinking(jsonl
         ({"question": Q, "response": {"words": A}}, "not text"),
         ({"question": Q, "response": A, "steps": ["Plan."]}, "not the response's text"),
         ({"question": Q, "response": TAGGED, "reasoning": "The grader's."}, "another beside them"),
-        ({"messages": [ASSISTANT, ASSISTANT]}, "no question"),
+        ({"messages": [ASSISTANT, ASSISTANT]}, "question is empty"),
         ({"messages": [USER, {"role": "tool", "content": "3"}]}, "no assistant's turn"),
         ({"messages": [{**USER, "content": [{"type": "image_url"}]}, ASSISTANT]}, "image_url"),
         ({"question": Q, "response": "x" * MAX_CHARACTERS}, "characters, and the limit"),

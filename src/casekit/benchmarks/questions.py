@@ -10,8 +10,9 @@ from typing import Any, Self
 
 from casekit.benchmarks.grading import gold_answer
 from casekit.data.asking import Asking
+from casekit.data.building import question_of
 from casekit.data.columns import KNOWN_NAMES, WHOLE_QUESTION, ColumnMapping
-from casekit.data.fields import as_label, check_size, question_of, refuse_total, value_at
+from casekit.data.fields import as_label, check_size, refuse_total, value_at
 from casekit.data.options import gold_letter, options_in, with_options
 from casekit.data.text_files import CSV_SUFFIXES, format_suffix
 from casekit.errors import CasekitError

@@ -49,7 +49,12 @@ class Asking:
         cell = row.get(columns.get("question", ""))
         is_plain = trace.question == cell or ("input" in columns and trace.question.startswith(str(cell)))
         question = self.whole(trace.question, row, trace.gold) if is_plain and self.columns else trace.question
-        return trace if question == trace.question else replace(trace, question=question)
+        if question == trace.question:
+            return trace
+        turns = list(trace.turns)
+        if (at := next((at for at, turn in enumerate(turns) if turn.role == "user"), None)) is not None:
+            turns[at] = replace(turns[at], message=turns[at].message | {"content": question}, text=question)
+        return replace(trace, question=question, turns=tuple(turns))
 
 
 def _unsaid(row: Mapping[str, Any], column: str | None, question: str) -> str:

@@ -3,21 +3,25 @@
 import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from statistics import median
 from typing import Any
 
 from casekit.data.asking import Asking
+from casekit.data.building import build_conversation, build_trace, finish_of, is_bare_reply, response_of
 from casekit.data.cells import parse_list
 from casekit.data.columns import SAMPLE_ROWS, ColumnMapping, plain_name
 from casekit.data.conversation import is_conversation, looks_templated, roles_of
-from casekit.data.delimiters import Response, split_response, unknown_markup
+from casekit.data.delimiters import Response, prompt_opened_thinking, split_response, split_verbatim, unknown_markup
 from casekit.data.endings import as_flag, is_opened
-from casekit.data.fields import Columns, build_trace, finish_of, is_content_parts, response_of, value_at
+from casekit.data.fields import Columns, is_content_parts, value_at
+from casekit.data.gathering import Gathered, conversation_of
 from casekit.data.rows import Row
 from casekit.data.trace import Trace
 from casekit.data.trace_columns import SAMPLE_LISTS, lacks_write_up, refuse_unread_thinking, trace_columns
+from casekit.data.turns import read_turns
 from casekit.errors import CasekitError
 from casekit.notes import note
 
@@ -85,6 +89,30 @@ class TraceReader:
         trace = self.asking.completed(trace, sample, self.columns)
         is_only = self.thinking_only or as_flag(sample.get(THINKING_ONLY))
         return replace(trace, thinking_only=True) if is_only and not trace.attempt else trace
+
+    def conversation(self, name: str, sample: Row, others: dict[str, Any], items: Gathered, *, opened: bool) -> Trace:
+        trace = build_conversation(name, sample, self.columns, others, items, opened=opened, formats=self.formats)
+        return self.asking.completed(trace, sample, self.columns)
+
+    def guess_for_conversations(self, remedy: str) -> bool:
+        """Guess whether the prompt opened their thinking, as they often come from a model of their own."""
+        first = self._bare_replies(sample for row in self.mapping.sample for sample in self.samples(row))
+        spread = first if len(self.mapping.rows) <= SAMPLE_ROWS else self._bare_replies(self.spread_samples)
+        # The first rows decide, as they are the same under any limit. In a pile, the conversations may all come later.
+        opened = prompt_opened_thinking(first[1] or spread[1], of_one_model=False)
+        self.check_guess(opened, remedy, spread)
+        return opened
+
+    def _bare_replies(self, rows: Iterable[Row]) -> tuple[list[Row], list[Response]]:
+        """Return the conversations that end in a bare reply, and those replies."""
+        samples, replies = [], []
+        for row in rows:
+            with suppress(CasekitError):
+                gathered = conversation_of(row, self.columns)
+                if gathered and (turns := read_turns(gathered.items, self.formats)) and is_bare_reply(turns[-1]):
+                    samples.append(row)
+                    replies.append(split_verbatim(turns[-1].message["content"] or "", formats=self.formats))
+        return samples, replies
 
     def responses(self, rows: Iterable[Row]) -> Iterator[Response]:
         """Split each response as if no prompt had opened its thinking."""

@@ -4,17 +4,18 @@ import pickle
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, groupby, islice, pairwise
 from typing import Any
 
 import pyarrow as pa
 import xxhash
 
+from casekit.data.building import training_mark
 from casekit.data.columns import ColumnMapping
-from casekit.data.conversation_rows import build_conversation, conversation_of, guess_opened
 from casekit.data.delimiters import prompt_opened_thinking
-from casekit.data.fields import as_label, refuse_media, training_mark
+from casekit.data.fields import as_label, refuse_media
+from casekit.data.gathering import conversation_of
 from casekit.data.memory import Data, as_location
 from casekit.data.reader import THINKING_ONLY, TraceReader, refuse_unknown_template, spread
 from casekit.data.rows import Row
@@ -74,7 +75,7 @@ class TraceSource:
         if settings.starts_in_thinking is None:
             self._opened = prompt_opened_thinking(reader.first_responses, of_one_model=False)
             reader.check_guess(self._opened, _STARTS_IN_THINKING)
-            self._opened_last = guess_opened(reader, _STARTS_IN_THINKING)
+            self._opened_last = reader.guess_for_conversations(_STARTS_IN_THINKING)
         reader.announce(self._opened or self._opened_last)
         # They have decided how the source is read, and rows that list many long responses are large.
         del mapping.sample, reader.first_responses
@@ -201,10 +202,10 @@ class TraceSource:
             try:
                 items, guessed = conversation_of(row, self.columns), self.settings.starts_in_thinking is None
                 opened = self._reader.is_opened(row, self._opened_last if items else self._opened, guessed)
-                single = partial(self._reader.trace, name, row, others, opened=opened)
-                trace = (
-                    build_conversation(name, row, self._reader, others, items, single, opened) if items else single()
-                )
+                if items:
+                    trace = self._reader.conversation(name, row, others, items, opened=opened)
+                else:
+                    trace = self._reader.trace(name, row, others, opened=opened)
                 refuse_media(row, trace)
                 if mark := training_mark(row, self.columns, trace):
                     raise CasekitError(mark)

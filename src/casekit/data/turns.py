@@ -1,7 +1,7 @@
-"""Reading a conversation with tools or several exchanges, from any API's form, into OpenAI's messages and turns."""
+"""Reading a conversation, from any API's form, into OpenAI's messages and turns."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -19,8 +19,6 @@ from casekit.errors import CasekitError
 
 Item = dict[str, Any]
 """A message of any form, or an item of OpenAI's Responses API."""
-
-ONE_EXCHANGE = "only one exchange can be read here. Give each its own row, with any history in the question."
 
 # OpenAI's and Mistral's fine-tuning files, ms-swift and Axolotl each have a key that keeps a turn out of the loss.
 _TRAINING_MARKS = ("weight", "loss", "train")
@@ -57,6 +55,17 @@ def read_turns(items: Sequence[Item], formats: Sequence[TextFormat] = THINKING_F
     if any(map(_is_padded, items)):
         # These went through a table, which gave every message, and every call, the keys of all the others.
         items = _without_nulls(list(items))
+    messages = _joined_messages(items, formats)
+    turns = [_turn(message, formats) for message in messages]
+    # Where results have turns of their own, one in the assistant's text is something that it made up.
+    if not any(turn.role == "tool" for turn in turns):
+        parts = [part for message in messages for part in _split_at_results(message)]
+        turns = turns if parts == messages else [_turn(part, formats) for part in parts]
+    asked = next((place for place, turn in enumerate(turns) if turn.role == "user"), 0)
+    return [*(replace(turn, is_greeting=True) for turn in turns[:asked]), *turns[asked:]]
+
+
+def _joined_messages(items: Iterable[Item], formats: Sequence[TextFormat]) -> list[Item]:
     messages: list[Item] = []
     was_piece = False
     for item in items:
@@ -67,13 +76,7 @@ def read_turns(items: Sequence[Item], formats: Sequence[TextFormat] = THINKING_F
                 message = _joined(messages.pop(), message)
             messages.append(message)
         was_piece = _is_piece(item)
-    turns = [_turn(message, formats) for message in messages]
-    # Where results have turns of their own, one in the assistant's text is something that it made up.
-    if not any(turn.role == "tool" for turn in turns):
-        parts = [part for message in messages for part in _split_at_results(message)]
-        turns = turns if parts == messages else [_turn(part, formats) for part in parts]
-    asked = next((place for place, turn in enumerate(turns) if turn.role == "user"), 0)
-    return [*(replace(turn, is_greeting=True) for turn in turns[:asked]), *turns[asked:]]
+    return messages
 
 
 def _is_padded(item: Item) -> bool:
@@ -86,14 +89,27 @@ def read_exchange(items: Sequence[Item]) -> dict[str | None, tuple[str, str]]:
     """Return the text of each role in a single exchange, and any thinking beside it. Refuse any other conversation."""
     # A reply without content is an empty response, which counts against accuracy.
     filled = (item if _content(item) is not None else item | {"content": ""} for item in items)
-    messages = [message for item in filled for message in _messages(item, ())]
+    messages = _joined_messages(filled, ())
     roles = roles_of(messages)
     if any("tool_calls" in message or message["role"] == "tool" for message in messages):
         raise CasekitError("the conversation has tool calls. Keep only system, user and assistant text.")
     if not _is_in_order(roles):
         listed = ", ".join(map(str, roles[:8])) + ", ..." * (len(roles) > 8)
-        raise CasekitError(f"the conversation's turns are {listed}, but {ONE_EXCHANGE}")
+        raise CasekitError(
+            f"the conversation's turns are {listed}, but only one exchange can be read here. "
+            "Give each its own row, with any history in the question."
+        )
     return {role: (each["content"], _thinking_beside(each)) for role, each in zip(roles, messages, strict=True)}
+
+
+def one_thinking(beside: str, other: str) -> str:
+    """Return a reply's thinking, of which two places may each hold a copy."""
+    if beside.strip() and other.strip() and beside.split() != other.split():
+        raise CasekitError(
+            "a reply has one thinking in its tags or its message, and another beside them. Remove one; "
+            "data.columns.thinking=null leaves a column of thinking unread."
+        )
+    return beside if beside.strip() else other
 
 
 def untrained_by(item: Item) -> str | None:
@@ -245,9 +261,7 @@ def _turn(message: Item, formats: Sequence[TextFormat]) -> Turn:
         has_tags = role != "system" and text.lstrip().startswith("<tool_response>")
         return Turn(message, "tool" if has_tags else role, text, has_tags=has_tags)
     reply = split_verbatim(text, formats=formats)
-    thinking = _thinking_beside(message) or reply.thinking
-    if reply.thinking and reply.thinking.split() != thinking.split():
-        raise CasekitError("a turn's thinking is not one text. Give it in the content's tags or beside them.")
+    thinking = one_thinking(_thinking_beside(message), reply.thinking)
     if listed := message.get("tool_calls"):
         calls = tuple(_call(each["function"], each.get("id")) for each in listed)
         return Turn(message, role, reply.attempt, thinking, calls)

@@ -9,11 +9,12 @@ import pyarrow as pa
 from casekit.benchmarks.questions import QuestionReader, is_gpqa
 from casekit.curation.output import step_columns
 from casekit.data.asking import Asking
+from casekit.data.building import build_trace
 from casekit.data.cells import parse_list
 from casekit.data.columns import KNOWN_NAMES, ColumnMapping, plain_name
 from casekit.data.conversation import is_conversation
 from casekit.data.endings import finish_reason
-from casekit.data.fields import Columns, as_label, build_trace, refuse_media, value_at
+from casekit.data.fields import Columns, as_label, refuse_media, value_at
 from casekit.data.mixture import sources_of
 from casekit.data.reader import THINKING_ONLY, refuse_unknown_template
 from casekit.data.settings import DataSettings, TraceField
