@@ -149,8 +149,9 @@ def conversations():
 def test_the_default_strategy_for_conversations_is_known_to_the_plan_and_to_controls(fresh):
     fresh.write("traces.jsonl", conversations())
     fresh.recipe = {key: fresh.recipe[key] for key in ("data", "judge", "train")} | {"curate": {"threshold": 0.5}}
-    with pytest.raises(Refused, match=r"train\.max_length"):
-        fresh("plan", "train.max_length=200")
+    for words in (["plan"], ["run", "--smoke"]):
+        with pytest.raises(Refused, match=r"train\.max_length"):
+            fresh(*words, "train.max_length=200")
     fresh.recipe["arms"] = {"masked": {}, "control": {"curate": {"strategy": "random_mask", "threshold": 0.2}}}
     with pytest.raises(Refused, match=r"curate\.threshold"):
         fresh("curate")
@@ -264,3 +265,12 @@ def test_a_step_without_one_aspects_verdict_counts_for_the_others_in_an_evaluati
     fresh.recipe = {"judge": judge, "evaluate": {"outputs": "made.jsonl"}}
     relevance = fresh("evaluate")["arms"]["default"]["benchmarks"]["made"]["aspects"]["relevance"]
     assert relevance["steps"]["value"] == pytest.approx(2 / 3)
+
+
+def test_a_smoke_run_passes_over_a_long_row_that_decontamination_removes(fresh):
+    question = "A farmer has seventeen sheep and all but nine run away over the hill; how many has he left?"
+    copy = traces()[0] | {"question": question, "thinking": " ".join(map(str, range(400)))}
+    fresh.write("traces.jsonl", [*traces(), copy])
+    fresh.write("questions.jsonl", [{"question": question, "answer": "9"}])
+    stages = fresh("run", "--smoke", "arm=plain", "train.max_length=200", "evaluate.max_tokens=4")["stages"]
+    assert [each["stage"] for each in stages] == ["curate", "train", "evaluate"]

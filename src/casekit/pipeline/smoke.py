@@ -89,13 +89,12 @@ def smoke(recipe: Recipe, force: bool = False) -> Result:
     # On the run's own disk, as a model and its checkpoint may be too large for any other.
     with _scratch(recipe.output_dir) as scratch:
         results, generated = _try_generating(whole, Path(scratch, "generated"))
-        rows = _rows_of(whole.workspace, generated)
+        given = {name: _as_run(whole.workspace, arm, generated.get(name)) for name, arm in recipe.arms.items()}
+        rows = _rows_of(whole.workspace, given, generated)
         for group in _alike([each for each in whole.stages if each.name != "generate"], rows):
             stage, name = group[0], group[0].trial.arm
-            arm = _apart(stage.arm, Path(scratch, "curated" if stage.name == "curate" else "trained"))
-            arm = _SMALLER[stage.name](
-                arm.model_copy(update={"generate": None}), rows.get(name), trained.get(repr(arm.train))
-            )
+            arm = _apart(given[name], Path(scratch, "curated" if stage.name == "curate" else "trained"))
+            arm = _SMALLER[stage.name](arm, rows.get(name), trained.get(repr(arm.train)))
             [small] = stages_of(Workspace(replace(recipe, all_arms={name: arm}, chosen=[name])), stage.name)
             arms = list(dict.fromkeys(each.trial.arm for each in group))
             logger.info("Trying to %s %s", stage.name, ", ".join(arms))
@@ -131,10 +130,17 @@ def _try_generating(whole: Runner, folder: Path) -> tuple[list[Result], dict[str
     return results, generated
 
 
-def _rows_of(workspace: Workspace, generated: Mapping[str, tuple[DataSettings, int]]) -> dict[str, _Rows]:
-    arms = {name: arm for name, arm in workspace.recipe.arms.items() if arm.data and (arm.curate or arm.train)}
-    data = {name: generated[name][0] if arm.generate else arm.require_data() for name, arm in arms.items()}
-    sources = {name: workspace.source(each) for name, each in data.items()}
+def _as_run(workspace: Workspace, arm: Arm, generated: tuple[DataSettings, int] | None) -> Arm:
+    """Return the arm on the traces that there are, with the keys that the real run's curation takes."""
+    arm = arm.model_copy(update={"generate": None, "data": generated[0] if generated else arm.data})
+    return arm.model_copy(update={"curate": workspace.curate_settings(arm)}) if arm.curate and arm.data else arm
+
+
+def _rows_of(
+    workspace: Workspace, given: Mapping[str, Arm], generated: Mapping[str, tuple[DataSettings, int]]
+) -> dict[str, _Rows]:
+    arms = {name: arm for name, arm in given.items() if arm.data and (arm.curate or arm.train)}
+    sources = {name: workspace.source(arm.require_data()) for name, arm in arms.items()}
     wanted, rows_of = max([_ROWS, *map(_batch_size, arms.values())]), cache(_Rows.of)
     counts = {name: generated[name][1] if name in generated else len(each) for name, each in sources.items()}
     keeps = {name: bool(arm.curate and arm.curate.keep_cut_off) for name, arm in arms.items()}
