@@ -103,6 +103,8 @@ def test_a_model_has_the_notes_of_another_runs_set(fresh):
     fresh.recipe = {"data": {"path": "out/arms/plain/dataset"}, "train": fresh.recipe["train"], "output_dir": "later"}
     fresh("train")
     assert note in casekit.load_run(fresh.folder / "later").arms["default"].notes
+    [model] = fresh("push", "--dry-run")["repos"]
+    assert note in model["card"] and note in model["warnings"]
 
 
 def test_five_of_five_is_no_certainty():

@@ -12,7 +12,7 @@ from yaml import safe_dump
 
 from casekit.runs.files import read_json
 from casekit.runs.folder import CURATION
-from casekit.runs.provenance import Provenance
+from casekit.runs.provenance import Provenance, notes_of
 
 CARD = "README.md"
 
@@ -144,7 +144,7 @@ def model_card(
         ),
         *_source(provenance["source"], data_licence),
         *(_curation(provenance["dataset"]) if provenance["dataset"] else ()),
-        *_notes(provenance["dataset"] or {}, provenance),
+        *_notes(provenance),
         *_recipe(provenance, "train"),
     ]
     return _card(repo, ModelCardData(**head), paragraphs)
@@ -201,8 +201,8 @@ def _judge(provenance: Provenance) -> Iterator[str]:
         yield f"Its reply is begun with {' or '.join(map(_code, judge['probes']))}. {read} there."
 
 
-def _notes(*made: Provenance) -> Iterator[str]:
-    if notes := [text for each in made for text in each.get("notes", ())]:
+def _notes(provenance: Provenance) -> Iterator[str]:
+    if notes := notes_of(provenance):
         yield "## Notes"
         # Notes may quote the user's data, which must stay text.
         yield _block("\n".join(notes))

@@ -7,7 +7,7 @@ from typing import Any
 
 from casekit.runs.files import weights_of
 from casekit.runs.folder import GENERATION, Trial
-from casekit.runs.provenance import without_folders
+from casekit.runs.provenance import notes_of, without_folders
 from casekit.runs.reader import StoredCuration, damage, read_curation, read_evaluation, read_training
 from casekit.runs.records import RANK, EvaluationRecord, GenerationRecord, Role, StageName, StageRecord, TrainingRecord
 
@@ -74,9 +74,8 @@ class ArmResults:
         made = made or [*filter(None, [read_record(self.trials[0], "generate")])]
         own = [note for record in (*made, *self.results.values()) for note in record.notes]
         # An origin also has the notes of what the result was made from, in this run or another.
-        origins = (each for record in made if record.origin for each in (record.origin.get("dataset"), record.origin))
         known = set(map(without_folders, own))
-        earlier = [note for each in origins if each for note in each.get("notes", ()) if note not in known]
+        earlier = [note for record in made for note in notes_of(record.origin or {}) if note not in known]
         return list(dict.fromkeys([*earlier, *own]))
 
     @property

@@ -107,6 +107,11 @@ def generation_origin(data: DataSettings, version: str, generate: Settings) -> P
     return {"recipe": {"data": _data(data, questions), "generate": _given(generate)}, "source": _source(questions)}
 
 
+def notes_of(origin: Provenance) -> list[str]:
+    """Return the notes that are published with a result: those of what it was made from, and then its own."""
+    return list(dict.fromkeys([*(origin.get("dataset") or {}).get("notes", ()), *origin.get("notes", ())]))
+
+
 def _traces(data: Settings, source: Source) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the recipe's sections that give some traces, and their source: for generated ones, the questions."""
     record, own = _generation(source), _data(data, source)

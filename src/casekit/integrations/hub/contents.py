@@ -17,7 +17,7 @@ from casekit.integrations.hub.repos import Item
 from casekit.runs.cards import CARD, Licence, dataset_card, model_card
 from casekit.runs.files import read_batches
 from casekit.runs.folder import CURATION, TRAINING
-from casekit.runs.provenance import Provenance
+from casekit.runs.provenance import Provenance, notes_of
 from casekit.runs.records import CurationRecord, TrainingRecord
 
 
@@ -48,7 +48,7 @@ def contents_of(item: Item, repos: Mapping[Item, str], api: HfApi | None) -> Con
     datasets = (repo for each, repo in repos.items() if (each.kind, each.folder) == ("dataset", item.trial.curated))
     dataset_repo = next(datasets, None) if provenance["dataset"] else None
     card = model_card(repos[item], provenance, student, licence, dataset_repo)
-    warnings = list(provenance.get("notes", ()))
+    warnings = notes_of(provenance)
     if student.restricted and not item.settings.private:
         warnings.append("The student is gated or private. Check that its terms allow a public fine-tune.")
     return Contents({CARD: card.encode(), **dict(_model_files(folder))}, card, warnings)
@@ -83,7 +83,7 @@ def _dataset_contents(item: Item, repo: str, provenance: Provenance, licence: Li
     return Contents(
         {CARD: card.encode(), **files},
         card,
-        [*provenance.get("notes", ()), *_dataset_warnings(item, licence, gated)],
+        [*notes_of(provenance), *_dataset_warnings(item, licence, gated)],
         len(gated),
     )
 

@@ -17,7 +17,7 @@ from casekit.runs.files import read_rows
 from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
 from casekit.runs.logger import STEP
-from casekit.runs.provenance import redact_paths, without_folders
+from casekit.runs.provenance import notes_of, redact_paths, without_folders
 from casekit.runs.reader import Row, read_curation, read_evaluation, read_training
 from casekit.runs.records import StageRecord, TrainingRecord
 
@@ -116,8 +116,8 @@ def _notes(record: StageRecord, label: Row) -> dict[str, list[Row]]:
 
 
 def _published_notes(record: StageRecord) -> list[str]:
-    """Those of the result's card, which has the generation's too."""
-    return list(map(without_folders, (record.origin or {}).get("notes", record.notes)))
+    """Those of the result's card, if it has one."""
+    return list(map(without_folders, notes_of(record.origin or {}) or record.notes))
 
 
 def stages_not_in_use(run: Path, arms: Sequence[ArmResults], summary: Mapping[str, Any]) -> Iterator[TrackedStage]:
