@@ -18,7 +18,6 @@ from casekit.pipeline.inputs import counting_student, inputs_of
 from casekit.pipeline.publishing import gated_text
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Result
-from casekit.recipe.model import Arm
 from casekit.runs.reader import read_curation
 from casekit.runs.records import Inputs, StageRecord
 from casekit.runs.rowwise import resumable
@@ -26,11 +25,6 @@ from casekit.runs.set_aside import RESULTS, set_aside
 from casekit.training.settings import TrainSettings
 
 logger = logging.getLogger(__name__)
-
-
-def curate_settings(arm: Arm) -> CurateSettings:
-    """Return the arm's section, or the defaults, which `casekit curate` takes where there is none."""
-    return arm.curate or CurateSettings()
 
 
 class Curate(Stage):
@@ -42,7 +36,7 @@ class Curate(Stage):
     def check(self) -> None:
         if self.has_traces:
             self.key()
-        elif curate_settings(self.arm).open_strategy().uses_scores:
+        elif self.arm.curate_or_default.open_strategy().uses_scores:
             # A mistyped judge must not come to light after the responses are generated.
             self.workspace.judge(self.arm).describe()
 

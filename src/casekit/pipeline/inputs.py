@@ -154,7 +154,7 @@ def _keys(arm: Arm, stage: StageName, judged: bool) -> dict[str, Any]:
     if stage == "generate":
         sections = {"data": _given(arm.data, {"part"}), "generate": _given(arm.generate)}
     elif stage == "curate":
-        curate = arm.curate or CurateSettings()
+        curate = arm.curate_or_default
         sections = {"data": _given(arm.data), "judge": _given(arm.judge if judged else None)}
         sections["curate"] = _given(curate, {"export", *curate.unused_keys})
         if curate.has_budget and arm.train and (student := counting_student(curate, arm.train)):

@@ -16,7 +16,7 @@ from casekit.data.reader import is_many
 from casekit.data.settings import DataSettings
 from casekit.defects.checks import VERSION
 from casekit.notes import collecting
-from casekit.pipeline.curate import curate_settings, student_tokens
+from casekit.pipeline.curate import student_tokens
 from casekit.pipeline.migration import migrate
 from casekit.pipeline.publishing import gated_text
 from casekit.pipeline.stored_recipe import open_recipe
@@ -52,8 +52,8 @@ def inspect_sources(recipe: Recipe, writes: bool = True) -> Inspected:
         {repr((arm.data, arm.generate)): arm for arm in recipe.arms.values() if arm.data}.values()
         or recipe.arms.values()
     )
-    student = student_tokens(curate_settings(arms[0]), arms[0].train)
-    limit = curate_settings(arms[0]).max_tokens or (student and student.limit) or USUAL_LIMIT
+    student = student_tokens(arms[0].curate_or_default, arms[0].train)
+    limit = arms[0].curate_or_default.max_tokens or (student and student.limit) or USUAL_LIMIT
     sources: dict[str, SourceRows] = {}
     with collecting(notes):
         benchmarks, gated = _benchmarks(workspace), gated_text(recipe) if writes else None

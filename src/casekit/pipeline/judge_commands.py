@@ -13,7 +13,6 @@ from casekit.judge.planted import check_planted
 from casekit.judge.pool import Pool
 from casekit.judge.validation.agreement import without_picked_labels
 from casekit.notes import collecting
-from casekit.pipeline.curate import curate_settings
 from casekit.pipeline.workspace import Result
 from casekit.recipe.loading import benchmarks_of
 from casekit.recipe.model import Arm, Recipe
@@ -33,7 +32,7 @@ def agreement(recipe: Recipe) -> Result:
     arm = _one_arm(recipe)
     traces, _ = stage.labelled_traces(arm.require_data(), arm.judge)
     judge = stage.judge_for_labels(arm.judge, traces)
-    settings, solutions = curate_settings(arm), [(trace.question, trace.steps) for trace in traces]
+    settings, solutions = arm.curate_or_default, [(trace.question, trace.steps) for trace in traces]
     # `auto` takes the traces to be sound, which labelled ones are not, so here it has to be asked for.
     thresholds = _thresholds(settings, judge, solutions, settings.threshold == "auto")
     if (own := stage.curating_judge(arm.judge, judge, traces)) and settings.threshold == "auto":
@@ -49,7 +48,7 @@ def check(recipe: Recipe) -> Result:
     arm = _one_arm(recipe)
     pool = Pool(open_traces(arm.require_data()), Judge.from_settings(arm.judge))
     pool.judge.find_aspects(pool.usable(pool.indices))
-    settings = curate_settings(arm).evaluated_on(benchmarks_of(recipe.all_arms))
+    settings = arm.curate_or_default.evaluated_on(benchmarks_of(recipe.all_arms))
     auto = is_auto(settings, pool.judge)
     sample = sample_of(pool, settings.seed, settings.open_decontamination()) if auto else []
     thresholds = _thresholds(settings, pool.judge, sample, auto)

@@ -12,7 +12,6 @@ from casekit.integrations.wandb.stages import live_training, log_training
 from casekit.judge.pool import Pool
 from casekit.notes import note
 from casekit.pipeline import needs
-from casekit.pipeline.curate import curate_settings
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Result
 from casekit.runs.logger import OpenLogger
@@ -37,7 +36,7 @@ class Train(Stage):
 
     def check(self) -> None:
         self.arm.require_data()
-        if (strategy := curate_settings(self.arm).built_in) and strategy.makes_pairs:
+        if (strategy := self.arm.curate_or_default.built_in) and strategy.makes_pairs:
             raise CasekitError(
                 "casekit does not train on preference pairs. Make them with `casekit curate`, or set train=null, and "
                 "give the dataset to TRL's DPOTrainer."

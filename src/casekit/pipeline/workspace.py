@@ -56,7 +56,7 @@ class Workspace:
 
     def curate_settings(self, arm: Arm) -> CurateSettings:
         """Return the arm's keys as its curation takes them: with the strategy for its rows, and the benchmarks."""
-        settings = (arm.curate or CurateSettings()).evaluated_on(self.benchmarks)
+        settings = arm.curate_or_default.evaluated_on(self.benchmarks)
         strategy = settings.possible_strategies[self.source(arm.require_data()).is_conversational]
         return settings if strategy == settings.strategy else settings.model_copy(update={"strategy": strategy})
 

@@ -85,6 +85,11 @@ class Arm(Settings):
         return self
 
     @property
+    def curate_or_default(self) -> CurateSettings:
+        """Its section, or the defaults, which `casekit curate` takes where there is none."""
+        return self.curate or CurateSettings()
+
+    @property
     def judging(self) -> str:
         """Equal for arms that have the same traces and the same judge."""
         return repr((self.data, self.generate, self.judge.instance_key))
