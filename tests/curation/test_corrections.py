@@ -1,6 +1,8 @@
 import pytest
 
+import casekit
 from casekit import CasekitError
+from tests.support.conversations import blundering
 from tests.support.scripted import write_rows
 
 STEPS = ["Start.", "Needed [0.1 0.9].", "Padding.", "So \\boxed{5}."]
@@ -51,3 +53,10 @@ def test_a_step_that_occurs_twice_needs_its_neighbour(curated, tmp_path):
         curated([row], labels=labels(tmp_path, {"steps": ["Same."], "relevance": [0]}))
     file = labels(tmp_path, {"steps": ["Other.", "Same."], "relevance": [None, 0]})
     assert pruned(curated([row], labels=file)) == [("a", 2)]
+
+
+def test_a_turns_label_overrides_an_aspect_of_any_name(tmp_path, caplog):
+    file = write_rows(tmp_path / "labels.jsonl", [blundering() | {"step_labels": {"1": -1}}])
+    done = casekit.curate([blundering()], lambda question, steps: [1] * len(steps), "mask", labels=str(file))
+    assert [at for at, turn in enumerate(done.dataset[0]["messages"]) if turn.get("weight") == 0] == [1]
+    assert "does not use" not in caplog.text

@@ -41,7 +41,8 @@ class Corrections:
         if unmatched:
             message = "%d of the %d rows of curate.labels match no trace's question and steps. The first is row %d."
             note(message, len(unmatched), len(labelled), min(unmatched) + 1)
-        if unused := sorted({aspect for row in labelled for aspect in row.labels} - set(aspects)):
+        named = {aspect for row in labelled if not row.for_any_aspect for aspect in row.labels}
+        if unused := sorted(named - set(aspects)):
             note("curate.labels has labels for %s, which this curation does not use.", ", ".join(unused))
         return cls(by_key)
 

@@ -90,9 +90,9 @@ def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrac
     rows = load_rows(data)
     mapping = ColumnMapping(rows, str(data.path), data.columns)
     if {"messages", "step_labels"} <= set(mapping.names):
-        return [_labelled_turns(trace, str(data.path)) for trace in TraceSource(data)]
+        return [_labelled_turns(trace, str(data.path), aspects) for trace in TraceSource(data)]
     listed = [name for row in mapping.sample if isinstance(names := row.get("aspects"), list) for name in names]
-    wanted = list(dict.fromkeys(["relevance", "coherence", "correctness", *aspects, *map(str, listed)]))
+    wanted = list(dict.fromkeys([*ASPECTS, *aspects, *map(str, listed)]))
     columns = _columns(mapping, wanted)
     mapping.announce(columns)
     unrelated, asking = _unrelated(mapping), Asking(mapping, [column for _, column in columns])
@@ -126,7 +126,7 @@ def _are_labels(values: Any) -> bool:
     return False
 
 
-def _labelled_turns(trace: Trace | BadRow, source: str) -> LabelledTrace:
+def _labelled_turns(trace: Trace | BadRow, source: str, aspects: Sequence[str]) -> LabelledTrace:
     """Read AgentProcessBench's labels. A turn has one, which stands for every aspect: -1 fails, and 0 and 1 pass."""
     if isinstance(trace, BadRow):
         raise CasekitError(trace.reason)
@@ -141,9 +141,8 @@ def _labelled_turns(trace: Trace | BadRow, source: str) -> LabelledTrace:
             f"{source}, row {trace.id}: `step_labels` must map the index of an assistant's message to 1, 0 or -1."
         )
     labels = [_TURN_LABELS.get(by_turn.get(str(place), "")) for place in scored.turns]
-    return LabelledTrace(
-        scored.question, tuple(scored.steps), dict.fromkeys(ASPECTS, labels), source, for_any_aspect=True
-    )
+    by_aspect = dict.fromkeys([*ASPECTS, *aspects], labels)
+    return LabelledTrace(scored.question, tuple(scored.steps), by_aspect, source, for_any_aspect=True)
 
 
 def _columns(mapping: ColumnMapping, aspects: Sequence[str]) -> list[tuple[str, str]]:

@@ -42,7 +42,7 @@ def judge_for_labels(settings: JudgeSettings, traces: Sequence[LabelledTrace]) -
     judge = Judge.from_settings(settings)
     judge.find_aspects(ScoredTrace.from_steps(trace.question, trace.steps) for trace in traces)
     for trace in (trace for trace in traces if trace.for_any_aspect):
-        # A turn's one label stands for a function's own aspects too.
+        # A function's own aspects were not yet known when the labels were read.
         trace.labels.update(dict.fromkeys(judge.aspects, trace.labels["correctness"]))
     labelled = {aspect for trace in traces for aspect, labels in trace.labels.items() if set(labels) - {None}}
     if labelled.isdisjoint(judge.aspects):
