@@ -4,6 +4,7 @@ from statistics import fmean
 
 import pytest
 
+from casekit.judge.rubric import RUBRIC
 from tests.support.scripted import scripted_judge
 
 
@@ -85,3 +86,19 @@ def test_random_prune_does_not_find_the_failing_steps_by_their_length(curated, b
     hit = sum(step == 0 for _, step in ours)
     assert hit <= 10 + 2 * len(ours) / 20
     assert control.summary["matched"]["share_in_common"] == hit * len(bad + "\n\n") / sum(map(len, ours.values()))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"strategy": "random", "size": 50},
+        {"strategy": "top", "rank_by": "random", "size": 50},
+        {"strategy": "none", "balance": {"column": "topic", "rows": 50}},
+        {"strategy": "reasoning_score", "size": 50},
+    ],
+)
+def test_every_random_draw_takes_its_share_of_a_rows_copies(curated, script, keys):
+    script("scripted", lambda text: "\n".join(f"{name}: 5" for name in RUBRIC))
+    questions = [*["Again?"] * 100, *(f"q{n}" for n in range(100))]
+    rows = [{"id": str(n), "question": each, "attempt": "So.", "topic": "a"} for n, each in enumerate(questions)]
+    assert 15 <= sum(row["question"] == "Again?" for row in curated(rows, **keys).rows) <= 35

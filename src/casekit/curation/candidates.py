@@ -151,13 +151,23 @@ def _on_steps(function: Callable[[ScoredTrace], Result], part: Part, trace: Trac
     return scored.split, function(scored)
 
 
+class Draw:
+    """A random order of rows by their content. Each copy gets a place of its own, so ask once for each row."""
+
+    def __init__(self, purpose: str, seed: int) -> None:
+        self._rank, self._seen = partial(random_rank, purpose, seed), Counter[int]()
+
+    def place(self, *content: object) -> int:
+        earlier = self._seen[first := self._rank(*content)]
+        self._seen[first] += 1
+        return self._rank(*content, earlier) if earlier else first
+
+    def of(self, trace: Trace) -> int:
+        """Place a row that need not be split into steps, by all but its system prompt."""
+        return self.place(*trace.content[1:])
+
+
 def shuffled(refs: Iterable[TraceRef], purpose: str, seed: int) -> list[TraceRef]:
-    """Order the rows by their content. Those whose judged text is the same get places of their own."""
-    seen = Counter[str]()
-
-    def place(ref: TraceRef) -> int:
-        earlier = seen[ref.key]
-        seen[ref.key] += 1
-        return random_rank(purpose, seed, f"{ref.key} {earlier}" if earlier else ref.key)
-
-    return sorted(refs, key=place)
+    """Order the rows by their judged text."""
+    draw = Draw(purpose, seed)
+    return sorted(refs, key=lambda ref: draw.place(ref.key))

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import numpy as np
 
 from casekit.curation.budget import LengthSettings
-from casekit.curation.candidates import Candidates, shuffled
+from casekit.curation.candidates import Candidates, Draw, shuffled
 from casekit.curation.decision import Drop
 from casekit.curation.filters.base import Filter, FilterContext, SeedSettings
 from casekit.curation.likelihood import SCORES, Likelihood
@@ -102,9 +102,10 @@ def rank(
     `group` tells which rows compete with each other; without it all do. `seed` is for the ranking `random`.
     """
     name, rows, unranked = settings.ranking, list[Ranked](), dict[int, Drop]()
+    draw = Draw("ranking", seed)
     for trace in progress("Ranking", "traces", items=iter(traces)):
         question = random_rank(group(trace.trace)) if group else 0
-        rows.append(Ranked(trace.ref, question, _score(trace, settings, seed)))
+        rows.append(Ranked(trace.ref, question, _score(trace, settings, draw)))
     if name in SCORES:
         measured = traces.read(Likelihood(), settings.likelihood_model, [row.ref.index for row in rows])
         scores = {index: score for index, found in measured if (score := found[name]) is not None}
@@ -128,14 +129,14 @@ def by_question(rows: Iterable[Ranked]) -> Iterator[list[Ranked]]:
     return iter(groups.values())
 
 
-def _score(trace: ScoredTrace, settings: RankingSettings, seed: int) -> float:
+def _score(trace: ScoredTrace, settings: RankingSettings, draw: Draw) -> float:
     """Return a score that needs no further model, or NaN if there is none."""
     if column := settings.ranked_column:
         return _number(trace, column)
     if settings.ranking == "length":
         return float(trace.ref.characters)
     if settings.ranking == "random":
-        return random_rank("ranking", seed, *trace.trace.content[1:]) / 2**64
+        return draw.of(trace.trace) / 2**64
     if settings.ranking not in _JUDGED or not trace.scores.is_complete(trace.thresholds):
         return math.nan
     lowest = trace.scores.lowest(trace.thresholds, trace.closing) or trace.scores.lowest(trace.thresholds)

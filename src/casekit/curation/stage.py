@@ -46,7 +46,7 @@ from casekit.runs.records import CurationRecord, StageRecord
 from casekit.runs.set_aside import replacing
 from casekit.settings import suggest
 
-VERSION = 5
+VERSION = 6
 """Raise it with any change to how rows are read, decided or written, so that finished sets are made again."""
 
 _ROWS = "dataset/data/train.parquet"

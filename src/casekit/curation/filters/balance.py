@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import PositiveInt
 
+from casekit.curation.candidates import Draw
 from casekit.curation.filters.base import Filter, FilterContext, Removal, Removals
 from casekit.data.fields import as_label
 from casekit.data.trace import Trace
 from casekit.judge.pool import Pool
 from casekit.notes import note
-from casekit.runs.keys import random_rank
 from casekit.settings import Settings
 
 
@@ -36,12 +36,12 @@ class Balance(Filter):
         self.identity = [settings.column, settings.rows, self.seed]
 
     def removals(self, pool: Pool) -> Removals:
-        column = self.settings.column
+        column, draw = self.settings.column, Draw("balance", self.seed)
         groups: dict[str, tuple[array[int], array[int]]] = defaultdict(lambda: (array("q"), array("Q")))
         for index, trace in pool.traces("Balancing"):
             indices, ranks = groups[value_of(trace, column)]
             indices.append(index)
-            ranks.append(random_rank("balance", self.seed, *trace.content[1:]))
+            ranks.append(draw.of(trace))
         maximum = self.settings.rows or self._rarest({value: indices for value, (indices, _) in groups.items()})
         self.metrics = {"values": len(groups), "most_rows_a_value": maximum}
         for value, (indices, ranks) in groups.items():

@@ -7,7 +7,7 @@ from contextlib import closing
 import pyarrow as pa
 
 from casekit.curation.answers import short_gold
-from casekit.curation.candidates import Candidates
+from casekit.curation.candidates import Candidates, Draw
 from casekit.curation.decision import Decision, Drop, Keep
 from casekit.curation.filters.base import Filter, FilterContext, Removal, Removals
 from casekit.curation.models import BATCH, AuxiliaryModel
@@ -21,7 +21,6 @@ from casekit.judge.pool import Pool
 from casekit.judge.rubric import Case, note_unrated, read_ratings, reasoning_score, rubric_prompt
 from casekit.judge.scorers.registry import require_writing
 from casekit.notes import note
-from casekit.runs.keys import random_rank
 
 _BEST = 100
 
@@ -41,11 +40,11 @@ class ReasoningScore(Strategy[LazySettings]):
     def decide(self, traces: Candidates) -> Iterator[Decision]:
         """Keep the rows with the highest rating. `_Rated` has left only rows that have one."""
         ranks: dict[int, tuple[float, int]] = {}
-        rater = traces.models["rater"]
+        rater, ties = traces.models["rater"], Draw(self.name, self.settings.seed)
         for index, trace in traces.unsplit("ranking"):
             score = _score(rater, rater.stored(_prompt(trace)))
             assert isinstance(score, float)
-            ranks[index] = -score, _tie_rank(trace, self.settings.seed)
+            ranks[index] = -score, ties.of(trace)
         scores = {index: -rank[0] for index, rank in ranks.items()}
         chosen = set(sorted(ranks, key=ranks.__getitem__)[: self.settings.size])
         note_if_few(len(chosen), self.settings.size)
@@ -73,7 +72,8 @@ class _Rated(Filter):
         self.identity = [_prompt(Trace("", "", "", "")), self.settings.seed, self.settings.size]
 
     def removals(self, pool: Pool) -> Removals:
-        ranks = {index: _tie_rank(trace, self.settings.seed) for index, trace in pool.traces("Reading")}
+        ties = Draw(ReasoningScore.name, self.settings.seed)
+        ranks = {index: ties.of(trace) for index, trace in pool.traces("Reading")}
         order = sorted(ranks, key=ranks.__getitem__)
         requests = ((index, _prompt(trace)) for index, trace in pool.narrowed(order).traces("Rating"))
         scores: Counter[float] = Counter()
@@ -93,10 +93,6 @@ class _Rated(Filter):
         yield from ((index, unneeded) for index in order[read:])
         self.metrics = {"rows_by_score": {f"{score:g}": scores[score] for score in sorted(scores)}}
         note_unrated(failures, read)
-
-
-def _tie_rank(trace: Trace, seed: int) -> int:
-    return random_rank("reasoning_score", seed, trace.question, trace.thinking, trace.attempt)
 
 
 def _prompt(trace: Trace) -> str:
