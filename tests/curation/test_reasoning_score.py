@@ -9,6 +9,7 @@ from casekit.engines.base import Prompt, Sampling
 from casekit.engines.cached import CachedGenerator, Request
 from casekit.engines.registry import open_engine
 from casekit.judge.rubric import RUBRIC
+from casekit.notes import note
 from casekit.runs.executors import LaunchedExecutor
 from casekit.runs.workers import Workers
 from tests.support.scripted import write_rows
@@ -91,3 +92,13 @@ def test_an_executor_generates_what_the_engine_does(tiny_model):
     replies = executor.run_on_main(lambda: generator.replies(requests, Sampling(), "Writing"))
     assert "model" not in vars(engine)
     assert dict(enumerate(replies)) == dict(engine.generate(prompts, Sampling()))
+
+
+def test_what_the_engine_said_of_stored_ratings_is_noted_by_a_later_curation(curated, script, tmp_path):
+    def reply(text):
+        note("Its replies end early.")
+        return "\n".join(f"{name}: 3" for name in RUBRIC)
+
+    script("scripted", reply)
+    for size in (1, 2):
+        assert "Its replies end early." in curated(rows_of([3, 3]), folder=tmp_path, size=size, **KEYS).record["notes"]

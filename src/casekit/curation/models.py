@@ -66,6 +66,7 @@ class AuxiliaryModel(ReplyReader):
             waiting.clear()
             missing.clear()
 
+        cache.repeat_notes()
         try:
             for tag, prompt in requests:
                 waiting.append((tag, key := prompt and text_hash(prompt)))
