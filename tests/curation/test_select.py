@@ -5,6 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from casekit import CasekitError
+from casekit.curation.strategies.select import Select, SelectSettings
+from casekit.data.scored import ScoredTrace, StepScores
+from casekit.data.trace import Trace
 from tests.support.scripted import scripted_judge
 
 MARKS = ["[0.9 0.9]", "[0.7 1.0]", "[1.0 0.6]", "[0.8 0.8]", "[1.0 1.0]", "[0.6 0.9]", "[0.2 0.9]", "[-]"]
@@ -93,3 +96,10 @@ def test_the_random_control_draws_anew_for_each_seed_without_a_judge(curated):
     assert (len(first.ids), first.judged) == (5, [])
     assert first.ids != second.ids
     assert second.summary["dataset"].endswith("arms/arm/seed-1/dataset")
+
+
+def test_the_estimate_reads_past_a_failing_closing_line_as_the_selection_does():
+    row = ScoredTrace.of(Trace("a", "Why?", "Add them.\n\nThe answer is 5.", "The sum of two and three is five. " * 9))
+    scores = StepScores(["relevance"])
+    scores["relevance"] += [0.9, 0.1, 0.9]
+    assert Select(SelectSettings(sample=0)).fraction_judged([row], [scores], {"relevance": 0.5}, 10) == 1

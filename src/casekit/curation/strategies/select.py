@@ -46,6 +46,11 @@ class SelectSettings(LazySettings, ThresholdSettings):
         return min(500, rows, max(LEAST_SAMPLE, math.ceil(rows / 50))) if self.sample is None else self.sample
 
 
+def _failing(rule: Rule, ref: TraceRef, scores: StepScores) -> list[StepDecision]:
+    """Return the steps that count against the row. A closing line only repeats the answer, so it never does."""
+    return [each for each in rule.failing(ref.key, scores) if each.step not in ref.closing]
+
+
 class TopK:
     """The best passing rows so far. More verdicts can only worsen a row's rank, and the cut-off only tightens."""
 
@@ -70,12 +75,8 @@ class TopK:
     def outranked(self, index: int, scores: StepScores | None = None) -> bool:
         return len(self.best) == self.size and self.rank(index, scores) > self.best[-1][0]
 
-    def failing(self, ref: TraceRef, scores: StepScores) -> list[StepDecision]:
-        """Return the steps that count against the row. A closing line only repeats the answer, so it never does."""
-        return [each for each in self.rule.failing(ref.key, scores) if each.step not in ref.closing]
-
     def is_out(self, ref: TraceRef, scores: StepScores) -> bool:
-        return bool(self.failing(ref, scores)) or self.outranked(ref.index, scores)
+        return bool(_failing(self.rule, ref, scores)) or self.outranked(ref.index, scores)
 
     def offer(self, ref: TraceRef, scores: StepScores) -> None:
         if scores.is_complete(self.aspects) and not self.is_out(ref, scores):
@@ -123,7 +124,7 @@ class Select(Strategy[SelectSettings]):
     ) -> float:
         settings, read, whole, passing = self.settings, 0, 0, 0.0
         for row, found in zip(rows, scores, strict=True):
-            failing = Threshold(thresholds).failing(row.key, found)
+            failing = _failing(Threshold(thresholds), row.ref, found)
             read += sum(map(len, [row.question, *row.steps[: failing[0].step + 1 if failing else None]]))
             whole += sum(map(len, [row.question, *row.steps]))
             passing += found.passes(thresholds, row.closing) * pool / len(rows)
@@ -138,7 +139,7 @@ class Select(Strategy[SelectSettings]):
                 return Drop(ref, _STEPLESS)
             if top.outranked(ref.index) and ref.index not in top.sampled:
                 return Drop(ref, NOT_NEEDED)
-            if failing := top.failing(ref, scores := traces.scores(ref)):
+            if failing := _failing(top.rule, ref, scores := traces.scores(ref)):
                 return Drop(ref, _FAILS, failing[0])
             if ref.index in top.sampled:
                 return Drop(ref, PASSES if scores.is_complete(top.aspects) else _NO_VERDICT)
