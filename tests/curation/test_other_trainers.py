@@ -7,6 +7,7 @@ import pytest
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
+import casekit
 from casekit.data.settings import DataSettings
 from casekit.training.check import check_training
 from tests.support.training import settings_for
@@ -81,3 +82,9 @@ def test_a_masked_set_keeps_its_masks_when_it_is_curated_again(curated, tmp_path
     assert masked == (["Birds", "Dogs"] if strategy == "mask" else ["Dogs"])
     reply = row["messages"][-1]["content"]
     assert ("Dogs" in reply, "Birds" in reply, "Fish" in reply) == (False, strategy == "none", True)
+
+
+@pytest.mark.parametrize("aspect", ["thinking", "tools", "completion", "step_lengths", "rank_score"])
+def test_an_aspect_cannot_take_the_place_of_a_datasets_column(aspect):
+    with pytest.raises(casekit.CasekitError, match=f"'{aspect}' is a column"):
+        casekit.curate([{"question": "Why?", "attempt": "So."}], lambda question, steps: {aspect: [1]}, "top")

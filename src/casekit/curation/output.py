@@ -38,6 +38,7 @@ _JSON_LIST = pa.list_(pa.json_())
 _SPANS = pa.list_(pa.list_(pa.int64()))
 _SCORES = pa.list_(pa.float64())
 _MASKS = {"masked_thinking": _SPANS, "masked_attempt": _SPANS}
+_TEXTS = ("id", "question", "thinking", "attempt", "gold", "system")
 _FOR_TRL = ("prompt", "completion")
 # TRL, LLaMA-Factory or Axolotl would train on a column of one of these names instead of the curated text, let it
 # change the prompt or the loss, or fail on it.
@@ -47,6 +48,12 @@ _READ_BY_TRAINERS = {
     *("chosen_ids", "rejected_ids", "chosen_input_ids", "rejected_input_ids", "margin"),
     *("ref_chosen_logps", "ref_rejected_logps", "tools", "chat_template_kwargs", "image", "images"),
 }
+
+
+def check_aspects(aspects: Sequence[str], columns: Mapping[str, pa.DataType]) -> None:
+    """Refuse an aspect whose scores would take the place of another column. `columns` are the strategy's."""
+    if taken := {*_TEXTS, "messages", "tools", "step_lengths", *_MASKS, *_FOR_TRL, *columns}.intersection(aspects):
+        raise CasekitError(f"{min(taken)!r} is a column of curated datasets, and cannot name an aspect. Rename it.")
 
 
 def _source_masks(others: pa.Schema) -> list[str]:
@@ -80,7 +87,7 @@ class DatasetRows:
         self._inherited = [] if is_pairs else _source_masks(others)
         self.aspects, self.masking, self.has_steps = aspects, masking or bool(self._inherited), bool(aspects) or prunes
         own = {
-            **dict.fromkeys(["id", "question", "thinking", "attempt", "gold", "system"], pa.string()),
+            **dict.fromkeys(_TEXTS, pa.string()),
             **({} if is_pairs else {"messages": MESSAGES}),
             **({"step_lengths": pa.list_(pa.int32())} if self.has_steps else {}),
             **dict.fromkeys(aspects, _SCORES),

@@ -20,7 +20,7 @@ from casekit.curation.filters.base import FilterContext
 from casekit.curation.filters.chain import Filtered, Filters
 from casekit.curation.filters.conversations import Conversations
 from casekit.curation.filters.length import WithinLimit
-from casekit.curation.output import DECISIONS, DatasetRows, decision_rows
+from casekit.curation.output import DECISIONS, DatasetRows, check_aspects, decision_rows
 from casekit.curation.plugins import CurationPlugin, PluginFilter, PluginStrategy
 from casekit.curation.readings import reader_fingerprint
 from casekit.curation.settings import CurateSettings
@@ -78,6 +78,7 @@ class Curation:
         self.judge = pool.judge if strategy.uses_scores else None
         if self.judge:
             self.judge.find_aspects(pool.usable(pool.indices))
+            check_aspects(self.judge.aspects, strategy.columns)
         # A shortening needs no judge, so it does not fetch the default one's tokenizer.
         lacks_judge = strategy.counts_tokens and not self.judge and pool.judge.settings.model == JudgeSettings().model
         if student is None and settings.max_tokens and lacks_judge:

@@ -13,9 +13,8 @@ from casekit.judge.prompts import PromptName
 from casekit.plugins import PluginName
 from casekit.settings import Bound, Incidental, LocalPath, as_list, suggest
 
-# An aspect's scores are a column beside these, in the store and in curated datasets.
+# An aspect's scores are a column beside these in the store.
 _TAKEN = {"key", "id", "question", "steps", "windowed", "failures", "gated", "closing"}
-_TAKEN |= {"thinking", "attempt", "gold", "system", "messages"}
 
 MINI = "casekit-mini"
 MINI_VERSIONS = ("casekit-mini-v1", "casekit-mini-v2", "casekit-mini-v3")
