@@ -96,6 +96,16 @@ def test_a_models_code_runs_only_when_it_is_trusted(model_with_code, tripwire):
     assert tripwire.file.exists()
 
 
+def test_the_model_that_lends_its_template_does_not_ask_to_run_its_code(
+    model_with_code, tiny_model, tripwire, monkeypatch
+):
+    monkeypatch.setattr("builtins.input", lambda _: "y")
+    monkeypatch.setenv("HOME", str(Path(model_with_code).parent))
+    for source in (model_with_code, "~/model"):
+        assert Student(settings_for(tiny_model(), chat_template_path=source)).tokenizer.chat_template
+    assert not tripwire.file.exists()
+
+
 def test_a_known_architecture_loads_without_the_code_beside_it(model, tripwire):
     (model / "custom_generate").mkdir()
     for name in ("own.py", "custom_generate/generate.py"):
