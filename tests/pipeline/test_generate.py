@@ -155,6 +155,13 @@ def test_a_question_that_the_server_refuses_does_not_hold_up_the_others(taught, 
     assert result["responses"] == 6 and "2 responses" in result["notes"][0]
 
 
+def test_a_question_counts_if_any_of_its_samples_is_answered(taught, server):
+    taught.recipe["generate"]["concurrency"] = 1
+    server.answer = lambda body: completion(content="It is 1.", finish="SAFETY" if len(server.bodies) == 1 else "stop")
+    result = taught("generate", "arm=plain")["arms"]["plain"]
+    assert (result["questions"], result["responses"]) == (4, 7)
+
+
 def test_a_cap_that_one_request_could_pass_is_not_called_reached(taught):
     with pytest.raises(Refused, match="max_tokens"):
         taught("generate", "arm=plain", "generate.token_cap=50")

@@ -112,9 +112,10 @@ class Teacher:
         done = [(trace, number, reply) for trace, number, reply in replies if isinstance(reply, Generation)]
         if refused := [reply for _, _, reply in replies if isinstance(reply, Failure)]:
             note("%d responses cannot be generated, the first because %s.", len(refused), refused[0].reason)
+        counts.update(questions=len({id(trace) for trace, _, _ in done}))
         answers = self.responder.answers([reply for _, _, reply in done])
         for (trace, number, reply), answer in zip(done, answers, strict=True):
-            counts.update(questions=not number, responses=1, cut_off=not answer.is_finished, tokens=reply.tokens)
+            counts.update(responses=1, cut_off=not answer.is_finished, tokens=reply.tokens)
             name = f"{trace.id}-{number}" if self.settings.samples > 1 else trace.id
             columns = {
                 "sample": number,
