@@ -50,7 +50,7 @@ def summarise(trials: Sequence[Trial], expected: Expectation | None = None, as_s
 def _curated_and_trained(stored: ArmResults) -> Measured:
     """Describe how an arm was made, as yet without its results."""
     record = stored.curation.record if stored.curation else None
-    trained = [("train", each.deciding or each.settings) for each in stored.training.values()]
+    trained = [("train", each.deciding) for each in stored.training.values()]
     return Measured(
         stored.name,
         trained=bool(stored.training),
