@@ -186,6 +186,31 @@ def test_a_curation_does_not_overwrite_its_source(done):
             done("curate", "arm=pruned", f"data.path={path}")
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["train.model=out/arms/pruned/seed-0/model", "curate.threshold=0.7"],
+        ["evaluate.outputs=out/arms/pruned/seed-0/eval/samples.parquet", "evaluate.columns.response=attempt"],
+    ],
+)
+def test_no_stage_runs_if_one_would_replace_its_own_source(done, words):
+    for verb in ("plan", "run"):
+        with pytest.raises(Refused, match="overwrite its own source"):
+            done(verb, "arm=pruned", *words)
+    assert not list(done.out.rglob("set-aside"))
+
+
+def test_an_arm_starts_from_anothers_model_only_once_that_is_trained(done):
+    first, second = done.recipe["arms"]
+    with pytest.raises(Refused, match=f"arm={second}"):
+        done("train", f"arms.{first}.train.model=out/arms/{second}/seed-0/model", "train.max_steps=2")
+    words = f"arms.{second}.train.model=out/arms/{first}/seed-0/model", "train.max_steps=2"
+    done("train", *words)
+    done.trained.clear()
+    done("train", *words)
+    assert not done.trained
+
+
 def test_folders_may_have_brackets_in_their_names(tiny_model, tmp_path):
     experiment = Experiment(tmp_path / "proj [old]", tiny_model())
     for _ in range(2):

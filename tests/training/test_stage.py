@@ -146,8 +146,6 @@ def test_a_model_is_stale_once_anything_that_made_it_changes(tmp_path, tiny_mode
     assert stands(write_rows(tmp_path / "rows.jsonl", sums(5)))
     save_tiny_model(student, seed=1)
     assert not stands()
-    with pytest.raises(CasekitError, match="overwrite the model that it starts from"):
-        run(tmp_path, trial.model, data)
 
 
 def test_a_broken_run_resumes_from_its_last_whole_checkpoint_and_no_other_run_does(tmp_path, data):

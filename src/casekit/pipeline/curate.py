@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 class Curate(Stage):
-    name = "curate"
+    name, result = "curate", "dataset"
 
     def key(self) -> str:
         return self.curation.key(self.trial.seed)
@@ -88,8 +88,8 @@ class Curate(Stage):
         return sorted(arm.glob("seed-*")) if self.folder == arm else [arm]
 
     @property
-    def replaced_data(self) -> list[Path]:
-        return [folder / name for folder in (self.folder, *self._superseded) for name in RESULTS["dataset"]]
+    def replaced(self) -> list[Path]:
+        return [folder / name for folder in (self.folder, *self._superseded) for name in RESULTS[self.result]]
 
     @cached_property
     def curation(self) -> Curation:
@@ -147,7 +147,7 @@ class Score(Curate):
         return
 
     @property
-    def replaced_data(self) -> list[Path]:
+    def replaced(self) -> list[Path]:
         return []
 
     @property

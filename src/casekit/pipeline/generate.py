@@ -12,7 +12,7 @@ from casekit.runs.records import GenerationRecord
 
 
 class Generate(Stage):
-    name = "generate"
+    name, result = "generate", "generation"
 
     def key(self) -> str:
         return self.teacher.key
@@ -47,10 +47,6 @@ class Generate(Stage):
     @property
     def folder(self) -> Path:
         return self.trial.arm_folder
-
-    @property
-    def replaced_data(self) -> list[Path]:
-        return [self.trial.generated]
 
     @cached_property
     def teacher(self) -> Teacher:

@@ -12,12 +12,15 @@ from casekit.recipe.model import Arm
 from casekit.runs.current import read_record, why_not_current
 from casekit.runs.folder import Trial
 from casekit.runs.records import StageName, StageRecord
+from casekit.runs.set_aside import RESULTS
 
 
 class Stage(ABC):
     """One piece of a recipe's work, for one arm. Making one does nothing; `runner.py` drives it."""
 
     name: ClassVar[StageName]
+    result: ClassVar[str]
+    """The kind of result that it writes, among `RESULTS`."""
 
     def __init__(self, workspace: Workspace, trials: Sequence[Trial], inputs: Sequence["Stage"] = ()) -> None:
         """`trials` share its result. `inputs` are the stages of this command that it works from."""
@@ -75,9 +78,9 @@ class Stage(ABC):
         return self.trial.folder
 
     @property
-    def replaced_data(self) -> list[Path]:
-        """What it sets aside that a recipe could name as its data."""
-        return []
+    def replaced(self) -> list[Path]:
+        """What it sets aside."""
+        return [self.folder / name for name in RESULTS[self.result]]
 
     @property
     def record(self) -> StageRecord | None:

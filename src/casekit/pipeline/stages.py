@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from casekit.benchmarks.catalog import name_files
 from casekit.data.mixture import sources_of
 from casekit.data.settings import DataSettings
 from casekit.data.sources import data_files
@@ -61,26 +62,35 @@ def stages_of(workspace: Workspace, verb: str) -> list[Stage]:
 
 
 def refuse_replacing_sources(stages: Sequence[Stage]) -> None:
-    """Refuse to replace a dataset that a stage of the same command has opened as its source."""
-    if not (writers := [stage for stage in stages if stage.replaced_data]):
-        return
-    readers = {stage.trial.arm: stage.arm.data for stage in stages if stage.name != "evaluate"}
-    sources = {name: list(_local_files(data)) for name, data in readers.items() if data}
-    for stage in writers:
-        written = [each.resolve() for each in stage.replaced_data]
-        for name, files in sources.items():
-            if not any(file.is_relative_to(each) for file in files for each in written):
-                continue
+    """Refuse to replace what a stage of the same command reads."""
+    replaced = {stage: [each.resolve() for each in stage.replaced] for stage in stages}
+    sources = {(stage.trial.arm, *each): None for stage in stages for each in _sources(stage)}
+    for name, key, file in sources:
+        for stage in (stage for stage in stages if any(map(file.is_relative_to, replaced[stage]))):
             if name == stage.trial.arm:
                 raise CasekitError(
-                    f"data.path is what `{stage.name}` writes, so it would overwrite its own source. "
+                    f"{key} is what `{stage.name}` writes, so it would overwrite its own source. "
                     "Choose another output_dir, or another name for the arm."
                 )
-            if stage.why_not_current():
+            # Data is opened before any stage runs, and a model only by its own training.
+            trainings = [each.trial.arm for each in stages[: stages.index(stage)] if each.name == "train"]
+            if (key != "train.model" or name in trainings) and stage.why_not_current():
                 raise CasekitError(
-                    f"Arm {name!r} reads the dataset of {stage.trial.arm!r}, which this command would replace. "
+                    f"{key} of arm {name!r} is a result of {stage.trial.arm!r}, which this command would replace. "
                     f"Run each by itself, first with arm={stage.trial.arm}."
                 )
+
+
+def _sources(stage: Stage) -> Iterator[tuple[str, Path]]:
+    """Yield the local files and folders that it reads, each with the key that names it."""
+    arm = stage.arm
+    if stage.name == "evaluate" and arm.evaluate:
+        outputs = (DataSettings(path=file) for file in name_files(arm.evaluate.outputs).values() if file)
+        yield from (("evaluate.outputs", file) for each in outputs for file in _local_files(each))
+    elif arm.data:
+        yield from (("data.path", file) for file in _local_files(arm.data))
+    if stage.name == "train" and arm.train:
+        yield "train.model", Path(arm.train.model).resolve()
 
 
 def _local_files(source: DataSettings) -> Iterator[Path]:

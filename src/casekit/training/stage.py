@@ -4,7 +4,6 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 
 import torch
 from accelerate.utils.memory import clear_device_cache
@@ -35,10 +34,6 @@ def train(
     """
     begun = begun or StageRecord(key=job.key)
     settings, trial, workers = job.settings, job.trial, Workers.current()
-    if Path(settings.model).resolve().is_relative_to(trial.model.resolve()):
-        raise CasekitError(
-            f"Training would overwrite the model that it starts from, {trial.model}. Choose another output_dir."
-        )
     with _explaining_errors(trial), redirect_stdout(sys.stderr):
         if force and workers.is_main and "save_total_limit" in settings.passed_through:
             # Kept checkpoints would be resumed from, and training would not start over.
