@@ -3,7 +3,9 @@ from dataclasses import replace
 import pytest
 
 from casekit.data.formats import FORMATS, noted_format
+from casekit.data.saved_template import template_for
 from casekit.data.trace import Trace
+from tests.support.tiny import tiny_tokenizer
 
 
 def test_s1_labels_only_an_attempt_that_lacks_the_label():
@@ -31,3 +33,10 @@ def test_a_rows_turns_hold_its_thinking_apart_until_a_format_writes_it():
 def test_a_format_is_read_back_from_its_note(name):
     assert noted_format(FORMATS[name].note + "{{ '<think>' }}") is FORMATS[name]
     assert noted_format("{{ '<think>' }}") is None
+
+
+def test_a_model_trained_several_times_has_its_latest_format():
+    tokenizer = tiny_tokenizer()
+    for name in ("think", "s1", "think"):
+        tokenizer.chat_template = template_for(tokenizer, FORMATS[name])
+        assert noted_format(tokenizer.chat_template) == FORMATS[name]

@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from casekit.data.formats import TextFormat, opened_format
+from casekit.data.formats import TextFormat, noted_format, opened_format
 from casekit.data.templates import (
     ASKED,
     REPLY,
@@ -51,7 +51,7 @@ def template_for(tokenizer: "PreTrainedTokenizerBase", text_format: TextFormat) 
     for name, value in switch.items():
         template = with_default(template, name, value)
     # Naming the delimiters also makes `ChatTokenizer` keep them as text where a row quotes them.
-    return template if text_format.note in template else text_format.note + template
+    return template if noted_format(template) == text_format else text_format.note + template
 
 
 def thinking_switch(tokenizer: "PreTrainedTokenizerBase", text_format: TextFormat) -> dict[str, Any]:
