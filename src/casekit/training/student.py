@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from jinja2 import TemplateError
 from torch.distributed.fsdp import FSDPModule
-from transformers import GenerationConfig, PreTrainedModel
+from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel
 from transformers.quantizers import AutoQuantizationConfig
 
 from casekit.data.formats import CONFIG_KEY, text_format
@@ -36,8 +36,10 @@ def given_template(settings: TrainSettings) -> str | None:
     if path.is_file():
         return path.read_text(encoding="utf-8")
     try:
-        return str(Checkpoint(str(path)).load_tokenizer().get_chat_template())
-    except (CasekitError, ValueError) as error:
+        # A repository may hold only a tokenizer, which is no `Checkpoint`.
+        tokenizer = AutoTokenizer.from_pretrained(str(path), mistral_format=False, trust_remote_code=False)
+        return str(tokenizer.get_chat_template())
+    except (OSError, ValueError) as error:
         raise CasekitError(
             f"train.chat_template_path={source} gives no template. Name a Jinja file, or a model that has a template."
         ) from error
