@@ -42,6 +42,12 @@ def rows_of(trial):
     return read_table(trial.samples).to_pylist()
 
 
+def test_the_record_names_a_context_and_a_precision_so_that_arms_are_compared_by_them(script, run, trial):
+    script("model", solve)
+    run("model", context=64, dtype="float16")
+    assert read_json(trial.results)["settings"].items() >= {"context": 64, "dtype": "float16"}.items()
+
+
 def test_the_four_outcomes_are_counted_apart(script, run, capsys):
     replies = ["It is 1.", "It is 7.", "So far 3 and on " * 9, "I cannot say what it is."]
     script("model", lambda prompt: replies[number_in(prompt)])

@@ -83,6 +83,13 @@ class Responder(ReplyReader):
         unset = checkpoint.advised_sampling.keys() - settings.model_fields_set
         return own | {key: checkpoint.advised_sampling[key] for key in unset if thinks}
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that decides the response to a prompt under a seed."""
+        keys = self.sampling | self._settings.model_dump(include={"max_tokens", "thinking"})
+        given = {key: value for key, value in keys.items() if value != DecodingSettings.model_fields[key].default}
+        return {"engine": self.engine.identity, "context": self.engine.context, **given}
+
     def prompt(self, messages: Sequence[Message], seed: int = 0) -> Prompt:
         return Prompt(messages, self._settings.max_tokens, seed, thinking=self._settings.thinking)
 

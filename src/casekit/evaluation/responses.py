@@ -51,7 +51,8 @@ def messages_for(question: Question, settings: EvaluateSettings) -> list[Message
     return [{"role": "system", "content": system}, asked] if (system := system_prompt(settings)) else [asked]
 
 
-_DECODING_KEYS = {"temperature", "top_p", "max_tokens", "thinking", "thinking_budget", "waits", "thinking_format"}
+_FORCING_KEYS = {"thinking_budget", "waits", "thinking_format"}
+_SHOWN_KEYS = {"temperature", "top_p", "max_tokens", "thinking", "samples", "limit", "guidance", *_FORCING_KEYS}
 
 
 class ModelResponses:
@@ -63,18 +64,17 @@ class ModelResponses:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """All that decides the response to a prompt under a seed."""
-        decoding = self.settings.model_dump(include=_DECODING_KEYS, exclude_defaults=True)
+        decoding = self._responder.identity | self.settings.model_dump(include=_FORCING_KEYS, exclude_defaults=True)
         if self.settings.thinking_budget and self.settings.delimiters and self.engine.takes_tokens:
             forced = self._thinking_format()
             # Budget forcing writes them into the response, unless the model has its own.
             decoding |= {"delimiters": forced.spec} if forced == text_format(self.settings.delimiters) else {}
-        return {"engine": self.engine.identity, "context": self.engine.context, **decoding}
+        return decoding
 
     @property
     def description(self) -> dict[str, Any]:
-        keys = self.settings.model_dump(include={*_DECODING_KEYS, "samples", "limit", "guidance"})
-        return {**keys, "system_prompt": system_prompt(self.settings)}
+        given = self.settings.model_dump(include={"context", "dtype"}, exclude_defaults=True)
+        return {**self.settings.model_dump(include=_SHOWN_KEYS), **given, "system_prompt": system_prompt(self.settings)}
 
     @property
     def max_tokens(self) -> int:

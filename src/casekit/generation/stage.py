@@ -48,9 +48,7 @@ class Teacher:
 
     @cached_property
     def _decoding(self) -> str:
-        """A hash of all that decides the response to a prompt under a seed."""
-        engine, keys = self.responder.engine, self.settings.model_dump(include={"max_tokens", "thinking"})
-        return fingerprint([engine.identity, engine.context, self.responder.sampling, keys])
+        return fingerprint(self.responder.identity)
 
     @property
     def key(self) -> str:
