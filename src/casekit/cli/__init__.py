@@ -90,8 +90,9 @@ def _argument(verb: Verb, words: list[str], allow_code: bool) -> Any:
         from casekit.pipeline.inspection import recipe_of_words
 
         return recipe_of_words(words, allow_code)
-    has_path = words and ("=" not in words[0] or Path(words[0]).exists())
-    path, overrides = (words[0], words[1:]) if has_path else (None, words)
+    from casekit.recipe.loading import is_path
+
+    path, overrides = (words[0], words[1:]) if words and is_path(words[0]) else (None, words)
     if not verb.reads:
         if overrides:
             raise CasekitError(f"`{verb.name}` takes only a file name. Edit the recipe that it writes.")

@@ -21,7 +21,7 @@ from casekit.pipeline.migration import migrate
 from casekit.pipeline.publishing import gated_text
 from casekit.pipeline.stored_recipe import open_recipe
 from casekit.pipeline.workspace import Result, Workspace
-from casekit.recipe.loading import named_benchmarks
+from casekit.recipe.loading import is_path, named_benchmarks
 from casekit.recipe.model import Arm, Recipe
 from casekit.report.inspection import PAGE, write_inspection
 from casekit.runs.folder import claim
@@ -92,7 +92,7 @@ def inspect_sources(recipe: Recipe, writes: bool = True) -> Inspected:
 
 def recipe_of_words(words: Sequence[str], allow_code: bool) -> Recipe:
     """Load what the command line names: a recipe, or one source, or several, which are then a mixture."""
-    paths = [word for word in words if "=" not in word or Path(word).exists()]
+    paths = list(filter(is_path, words))
     overrides = [word for word in words if word not in paths]
     if len(paths) == 1 and paths[0].lower().endswith((".yaml", ".yml")):
         return replace(open_recipe(paths[0], overrides, allow_code), command=(*paths, *overrides))
@@ -123,7 +123,7 @@ def _cleaning(recipe: Recipe, summary: Result) -> str | None:
     if not (recipe.command and (summary["flagged_rows"] or has_copies)):
         return None
     # A `curate` key would otherwise bring the default strategy, and its judge, to an arm that has none.
-    is_file, words = "=" not in recipe.command[0], ["curate.drop_defects=true"]
+    is_file, words = is_path(recipe.command[0]), ["curate.drop_defects=true"]
     for name, arm in recipe.arms.items():
         if arm.data and not (arm.curate and (is_file or "strategy" in arm.curate.model_fields_set)):
             words.insert(0, f"{'' if name == 'default' else f'arms.{name}.'}curate.strategy=none")

@@ -27,6 +27,11 @@ _MAIN_KEYS = {
 _CURATED_BY = {"data", "generate", "judge", "curate"}
 
 
+def is_path(word: str) -> bool:
+    """Whether a word of a command names a file, and is no KEY=VALUE."""
+    return "=" not in word or Path(word).exists()
+
+
 def load_recipe(
     path: str | Path | None, overrides: Overrides = (), allow_code: bool = False, opens_models: bool = True
 ) -> Recipe:
