@@ -24,6 +24,13 @@ def test_labels_override_verdicts_both_ways_and_only_for_their_question(curated,
     assert (done.rows[0]["relevance"], done.summary["labels_applied"]) == ([0.9, 1, 0.9], 2)
 
 
+def test_a_failing_label_counts_where_no_score_can_fail(curated, tmp_path):
+    row = {**ROW, "attempt": ROW["attempt"].replace("0.1", "0.0")}
+    file = labels(tmp_path, {"steps": ["Padding."], "relevance": [0]})
+    assert pruned(curated([row], labels=file, threshold=0.0)) == [("a", 2)]
+    assert curated([row, OTHER], strategy="select", size=2, labels=file, threshold=0.0).ids == ["b"]
+
+
 def test_editing_the_labels_curates_again_from_the_judges_own_scores(curated, tmp_path):
     def run(label):
         file = labels(tmp_path, {"steps": [" Needed  [0.1 0.9]."], "relevance": [label]})

@@ -20,6 +20,7 @@ from casekit.data.trace import Part, Trace
 from casekit.engines.base import Backend
 from casekit.judge.pool import Pool
 from casekit.judge.sharing import EarlyStop, Judged
+from casekit.judge.statistics import step_count
 from casekit.progress import progress
 from casekit.runs.keys import random_rank
 from casekit.runs.rowwise import Result
@@ -47,7 +48,7 @@ class Candidates:
     ) -> None:
         """`unchecked_aspects` have thresholds of casekit's choosing, which must not fail most of the text."""
         self._unchecked_aspects = unchecked_aspects
-        self._corrections = corrections or Corrections()
+        self.corrections = corrections or Corrections()
         self._pool, self._judged_keys = pool, list[str]()
         self._judged_indices: Sequence[int] | None = None
         self._student = student
@@ -94,7 +95,7 @@ class Candidates:
             yield trace
 
     def scores(self, ref: TraceRef) -> StepScores:
-        return self._corrections.apply(ref.key, self._pool.judge.stored(ref))
+        return self.corrections.apply(ref.key, self._pool.judge.stored(ref))
 
     def judge_fully(self, indices: Sequence[int] | None = None) -> None:
         """Judge every step of these rows, or of all. They then stand for the pool in the summary and the report."""
@@ -112,17 +113,17 @@ class Candidates:
 
     def judge_lazily(self, indices: Iterable[int], early_stop: EarlyStop) -> Generator[Judged, None, None]:
         """Judge these rows in order, and only as far as `early_stop` needs."""
-        with closing(self._pool.judged(indices, CorrectedEarlyStop(early_stop, self._corrections))) as judged:
+        with closing(self._pool.judged(indices, CorrectedEarlyStop(early_stop, self.corrections))) as judged:
             for ref, scores in judged:
                 self._lazy_keys.add(ref.key)
-                yield ref, self._corrections.apply(ref.key, scores)
+                yield ref, self.corrections.apply(ref.key, scores)
 
     def count_verdicts(self) -> tuple[int, Counter[str]]:
         """Count the steps that have a verdict, and for each cause those on which the judge failed to give one."""
         verdicts, failures = 0, Counter[str]()
         for key in self._lazy_keys.union(self._judged_keys):
             if scores := self._pool.judge.store.get(key):
-                verdicts += len(next(iter(scores.values()))) - len(scores.unjudged)
+                verdicts += step_count(scores) - len(scores.unjudged)
                 failures.update(scores.failed.values())
         return verdicts, failures
 

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Protocol, Self
 
 import numpy as np
@@ -67,12 +67,15 @@ def thresholds_of(settings: ThresholdSettings, judge: Judge) -> dict[str, float]
 @dataclass(frozen=True)
 class Threshold:
     thresholds: Mapping[str, float]
+    labels: Mapping[str, Mapping[tuple[str, int], float]] = field(default_factory=dict)
+    """The user's, as `Corrections` has them. A label of 0 fails even at a threshold that no score can."""
 
     def failing(self, key: str, scores: StepScores) -> list[StepDecision]:
-        worst: dict[int, tuple[str, float]] = {}
+        worst, labels = dict[int, tuple[str, float]](), self.labels.get(key, {})
         for aspect, threshold in self.thresholds.items():
             for step, score in enumerate(scores[aspect]):
-                if score is not None and score < threshold and (step not in worst or score < worst[step][1]):
+                fails = score is not None and (score < threshold or (score == 0 and (aspect, step) in labels))
+                if score is not None and fails and (step not in worst or score < worst[step][1]):
                     worst[step] = aspect, score
         return [_failing(step, *worst[step]) for step in sorted(worst)]
 

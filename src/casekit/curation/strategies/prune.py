@@ -144,4 +144,4 @@ def failure_rule(traces: Candidates, settings: ThresholdSettings) -> Rule:
         return LowestFraction.of(settings.token_fraction, list(traces.thresholds), traces, traces.tokens.text)
     if settings.drop_fraction is not None:
         return LowestFraction.of(settings.drop_fraction, list(traces.thresholds), traces, None)
-    return Threshold(traces.thresholds)
+    return Threshold(traces.thresholds, traces.corrections.by_key)
