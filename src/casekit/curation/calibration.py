@@ -18,7 +18,7 @@ from casekit.errors import CasekitError
 from casekit.judge.aspects import ASPECTS, Aspect
 from casekit.judge.faults import FAULTS, Solution, faulty_copy
 from casekit.judge.judge import Judge
-from casekit.judge.labels import LabelledTrace, read_labels
+from casekit.judge.labels import LabelledTrace, group_of, read_labels
 from casekit.judge.pool import Pool
 from casekit.judge.scorers.base import GenerativeScorer
 from casekit.judge.scorers.next_token import OnePassScorer
@@ -164,9 +164,9 @@ def _injected_steps(
         return
     scored = score_many([*traces, *copies])
     for (question, _), scores in zip(traces, scored, strict=False):
-        yield from (Observation(question, True, score) for score in scores[aspect.name][1:])
+        yield from (Observation(group_of(question), True, score) for score in scores[aspect.name][1:])
     for (question, _), scores in zip(copies, scored[len(traces) :], strict=True):
-        yield Observation(question, False, scores[aspect.name][-1])
+        yield Observation(group_of(question), False, scores[aspect.name][-1])
 
 
 def _faulty_copies(traces: Sequence[Solution], aspect: Aspect, seed: int) -> Iterable[Solution]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from casekit.data.turn_steps import InContext, context_of
-from casekit.judge.labels import Label, LabelledTrace
+from casekit.judge.labels import Label, LabelledTrace, group_of
 from casekit.judge.rewording import reword
 
 Steps = Sequence[str]
@@ -77,7 +77,8 @@ def foreign_step(question: str, traces: Sequence[Solution], draw: random.Random,
         theirs = set(other[0].lower().split())
         return len(words & theirs) / max(1, len(words | theirs))
 
-    others = [other for other in draw.sample(traces, min(len(traces), 50)) if other[0] != question and other[1]]
+    drawn, own = draw.sample(traces, min(len(traces), 50)), group_of(question)
+    others = [other for other in drawn if other[1] and group_of(other[0]) != own]
     return draw.choice((max(others, key=likeness) if alike else others[0])[1]) if others else None
 
 
