@@ -219,3 +219,12 @@ def test_the_teacher_is_asked_the_whole_question_and_inherits_nothing_of_an_old_
 def test_a_repeated_question_is_asked_once(taught, server):
     taught.write("traces.jsonl", [*QUESTIONS[:2], QUESTIONS[0]])
     assert taught("generate", "arm=plain")["arms"]["plain"]["questions"] == 2
+
+
+def test_a_student_of_uncurated_responses_is_checked_for_leaks_against_them(taught):
+    taught.recipe["arms"] = {"plain": {}}
+    taught.write("seen.jsonl", QUESTIONS[:1])
+    taught("train", "data.max_unusable_fraction=0.5")
+    taught("evaluate", "data.max_unusable_fraction=0.5", "evaluate.benchmarks=seen.jsonl")
+    results = json.loads((taught.out / "arms/plain/seed-0/eval/results.json").read_text())
+    assert len(results["trained_on"]["seen"]) == 1

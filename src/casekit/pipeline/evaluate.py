@@ -96,7 +96,7 @@ class Evaluate(Stage):
     def _training_data(self) -> DataSettings | None:
         if curation := read_curation(self.trial):
             return DataSettings(path=str(curation.folder / "dataset"))
-        return self.arm.data if self.arm.train else None
+        return self.arm.require_data() if self.arm.train and self.arm.data else None
 
     def _trained_questions(self) -> Iterator[str]:
         if (training := read_training(self.trial)) and (data := self._training_data):
