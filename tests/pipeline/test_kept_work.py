@@ -190,6 +190,7 @@ def test_a_curation_does_not_overwrite_its_source(done):
     "words",
     [
         ["train.model=out/arms/pruned/seed-0/model", "curate.threshold=0.7"],
+        ["curate.student=out/arms/pruned/seed-0/model", "curate.max_tokens=1000"],
         ["evaluate.outputs=out/arms/pruned/seed-0/eval/samples.parquet", "evaluate.columns.response=attempt"],
     ],
 )
@@ -209,6 +210,15 @@ def test_an_arm_starts_from_anothers_model_only_once_that_is_trained(done):
     done.trained.clear()
     done("train", *words)
     assert not done.trained
+
+
+def test_an_arm_evaluates_anothers_model_only_once_that_is_trained(done):
+    plain, other = done.recipe["arms"]["plain"], {"train": None, "evaluate": {"model": "out/arms/plain/seed-0/model"}}
+    done.recipe["arms"] = {"other": other, "plain": plain}
+    with pytest.raises(Refused, match=r"evaluate\.model of arm 'other'.* arm=plain"):
+        done("run", "train.max_steps=2")
+    done.recipe["arms"] = {"plain": plain, "other": other}
+    assert not done("run", "train.max_steps=2")["report"]["out_of_date"]
 
 
 def test_folders_may_have_brackets_in_their_names(tiny_model, tmp_path):

@@ -55,9 +55,9 @@ def given_inputs(arm: Arm) -> dict[str, str]:
     return {key: _short(value) for key, value in _flattened("", sections)}
 
 
-def locations_of(arm: Arm, stage: StageName) -> dict[str, str]:
+def locations_of(arm: Arm, stage: StageName, judged: bool = True) -> dict[str, str]:
     """Return the local paths that a stage's keys may name."""
-    return {key: place for key, value in _keys(arm, stage, True).items() if (place := _location(key, value))}
+    return {key: place for key, value in _keys(arm, stage, judged).items() if (place := _location(key, value))}
 
 
 def counting_student(curate: CurateSettings, train: TrainSettings | None) -> TrainSettings | None:

@@ -10,6 +10,7 @@ from casekit.data.sources import data_files
 from casekit.errors import CasekitError
 from casekit.pipeline.curate import Curate, Score
 from casekit.pipeline.generate import Generate
+from casekit.pipeline.inputs import locations_of
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Workspace
 from casekit.recipe.model import Arm
@@ -64,17 +65,21 @@ def stages_of(workspace: Workspace, verb: str) -> list[Stage]:
 def refuse_replacing_sources(stages: Sequence[Stage]) -> None:
     """Refuse to replace what a stage of the same command reads."""
     replaced = {stage: [each.resolve() for each in stage.replaced] for stage in stages}
-    sources = {(stage.trial.arm, *each): None for stage in stages for each in _sources(stage)}
-    for name, key, file in sources:
-        for stage in (stage for stage in stages if any(map(file.is_relative_to, replaced[stage]))):
+    first_read: dict[tuple[str, str, Path], int] = {}
+    for place, stage in enumerate(stages):
+        for key, file in _sources(stage):
+            # Rows are opened before any stage runs, and all else only by its own stage.
+            first_read.setdefault(
+                (stage.trial.arm, key, file), 0 if key in ("data.path", "evaluate.outputs") else place
+            )
+    for (name, key, file), place in first_read.items():
+        for stage in (stage for stage in stages[place:] if any(map(file.is_relative_to, replaced[stage]))):
             if name == stage.trial.arm:
                 raise CasekitError(
                     f"{key} is what `{stage.name}` writes, so it would overwrite its own source. "
                     "Choose another output_dir, or another name for the arm."
                 )
-            # Data is opened before any stage runs, and a model only by its own training.
-            trainings = [each.trial.arm for each in stages[: stages.index(stage)] if each.name == "train"]
-            if (key != "train.model" or name in trainings) and stage.why_not_current():
+            if stage.why_not_current():
                 raise CasekitError(
                     f"{key} of arm {name!r} is a result of {stage.trial.arm!r}, which this command would replace. "
                     f"Run each by itself, first with arm={stage.trial.arm}."
@@ -89,8 +94,8 @@ def _sources(stage: Stage) -> Iterator[tuple[str, Path]]:
         yield from (("evaluate.outputs", file) for each in outputs for file in _local_files(each))
     elif arm.data:
         yield from (("data.path", file) for file in _local_files(arm.data))
-    if stage.name == "train" and arm.train:
-        yield "train.model", Path(arm.train.model).resolve()
+    judged = not (strategy := arm.curate_or_default.built_in) or strategy.uses_scores
+    yield from ((key, Path(place).resolve()) for key, place in locations_of(arm, stage.name, judged).items())
 
 
 def _local_files(source: DataSettings) -> Iterator[Path]:
