@@ -1,5 +1,6 @@
 """The base of every recipe section, and plain messages for values that do not fit one."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
@@ -77,14 +78,20 @@ Location = Annotated[str, WrapValidator(_keep_bound), PlainSerializer(str, retur
 LocalPath = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser())]
 
 
+def is_local(location: str) -> bool:
+    """Whether a name is local. `models/student` has the form of a Hub id too, so the disk decides."""
+    if re.match(r"/[^/\s]|~/|\.\.?/|<", location) or os.path.lexists(location):
+        return True
+    return next(iglob(location, recursive=True), None) is not None  # noqa: PTH207
+
+
 def file_in(value: str) -> tuple[str, str, str]:
     """Return the name, file and function of NAME=FILE or FILE.py:FUNCTION. Any other value is all file."""
     if in_file := re.fullmatch(r"(.+\.py):(\w+)", value):
         return "", in_file[1], in_file[2]
     named = re.fullmatch(r"([\w.-]+)=(.+)", value)
     # A partitioned dataset has folders such as split=train.
-    is_named = named and not (Path(value).exists() or next(iglob(value, recursive=True), None))  # noqa: PTH207
-    return (named[1], named[2], "") if named and is_named else ("", value, "")
+    return (named[1], named[2], "") if named and not is_local(value) else ("", value, "")
 
 
 def as_list(value: Any) -> Any:

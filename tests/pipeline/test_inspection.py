@@ -149,3 +149,9 @@ def test_any_number_of_workers_gives_the_same(monkeypatch):
         return found.rows.to_list(), found.summary, curated.dataset.to_list(), curated.decisions.to_list()
 
     assert results("1") == results("3")
+
+
+def test_a_glob_of_partitions_is_a_path_and_a_long_setting_is_none(fresh):
+    (fresh.folder / "split=train").mkdir()
+    (fresh.folder / "traces.jsonl").rename(fresh.folder / "split=train/a.jsonl")
+    assert fresh("inspect", "curate.plugin_args.hint=" + "Think hard. " * 30, on="split=train/*.jsonl")["rows"] == 4

@@ -15,8 +15,7 @@ from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Workspace
 from casekit.recipe.model import Arm
 from casekit.runs.folder import Trial
-from casekit.runs.provenance import is_local
-from casekit.settings import Bound
+from casekit.settings import Bound, is_local
 
 _NOTHING_TO_DO = {
     "run": "There is nothing to run. Name a recipe with a generate, curate, train or evaluate section, as in "

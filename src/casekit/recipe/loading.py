@@ -13,7 +13,7 @@ from casekit.recipe.documents import Document, Overrides, merge, parse_overrides
 from casekit.recipe.keys import keys_called
 from casekit.recipe.model import Arm, Recipe
 from casekit.recipe.trust import marked, refuse_code
-from casekit.settings import Settings, as_list, suggest
+from casekit.settings import Settings, as_list, is_local, suggest
 
 # The key that was most likely meant where a section is given a plain value.
 _MAIN_KEYS = {
@@ -29,7 +29,7 @@ _CURATED_BY = {"data", "generate", "judge", "curate"}
 
 def is_path(word: str) -> bool:
     """Whether a word of a command names a file, and is no KEY=VALUE."""
-    return "=" not in word or Path(word).exists()
+    return "=" not in word or is_local(word)
 
 
 def load_recipe(

@@ -3,8 +3,6 @@
 A card cannot be written from the recipe in hand: the next command on the folder may have other keys.
 """
 
-import glob
-import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import version
@@ -18,7 +16,7 @@ from casekit.data.sources import hub_commit
 from casekit.runs.folder import GENERATED, GENERATION
 from casekit.runs.keys import is_named_by_content
 from casekit.runs.records import CurationRecord, GenerationRecord, Source, StageRecord, TrainingRecord
-from casekit.settings import Settings, file_in
+from casekit.settings import Settings, file_in, is_local
 
 Provenance = dict[str, Any]
 
@@ -174,13 +172,6 @@ _FILE = re.compile(r"[\w./*-]+\.(?:jsonl?|parquet|arrow|[ct]sv|gz|py|ya?ml|jinja
 _LOCATIONS = {"path", "student", "tokenizer", "benchmarks", "outputs"}
 # These may look like a path, as /no_think does.
 _TEXTS = {"system_prompt", "delimiters", "format", "step_separator", "aspects", "columns"}
-
-
-def is_local(location: str) -> bool:
-    """Whether a name is local. `models/student` has the form of a Hub id too, so the disk decides."""
-    if re.match(r"/[^/\s]|~/|\.\.?/|<", location) or os.path.lexists(location):
-        return True
-    return next(glob.iglob(location, recursive=True), None) is not None  # noqa: PTH207
 
 
 def without_folders(sentence: str) -> str:
