@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 class Curate(Stage):
-    name, result = "curate", "dataset"
+    name = "curate"
 
     def key(self) -> str:
         return self.curation.key(self.trial.seed)
@@ -89,7 +89,7 @@ class Curate(Stage):
 
     @property
     def replaced(self) -> list[Path]:
-        return [folder / name for folder in (self.folder, *self._superseded) for name in RESULTS[self.result]]
+        return [folder / name for folder in (self.folder, *self._superseded) for name in RESULTS["dataset"]]
 
     @cached_property
     def curation(self) -> Curation:

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class Evaluate(Stage):
-    name, result = "evaluate", "evaluation"
+    name = "evaluate"
 
     def key(self) -> str:
         evaluation, training = Evaluation(self.settings, self.model), read_training(self.trial)

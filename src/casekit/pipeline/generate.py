@@ -12,7 +12,7 @@ from casekit.runs.records import GenerationRecord
 
 
 class Generate(Stage):
-    name, result = "generate", "generation"
+    name = "generate"
 
     def key(self) -> str:
         return self.teacher.key

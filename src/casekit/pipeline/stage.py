@@ -9,7 +9,7 @@ from casekit.pipeline.inputs import RecipeExpectation, inputs_of
 from casekit.pipeline.needs import Workload
 from casekit.pipeline.workspace import Result, Workspace
 from casekit.recipe.model import Arm
-from casekit.runs.current import read_record, why_not_current
+from casekit.runs.current import PRODUCTS, read_record, why_not_current
 from casekit.runs.folder import Trial
 from casekit.runs.records import StageName, StageRecord
 from casekit.runs.set_aside import RESULTS
@@ -19,8 +19,6 @@ class Stage(ABC):
     """One piece of a recipe's work, for one arm. Making one does nothing; `runner.py` drives it."""
 
     name: ClassVar[StageName]
-    result: ClassVar[str]
-    """The kind of result that it writes, among `RESULTS`."""
 
     def __init__(self, workspace: Workspace, trials: Sequence[Trial], inputs: Sequence["Stage"] = ()) -> None:
         """`trials` share its result. `inputs` are the stages of this command that it works from."""
@@ -80,7 +78,7 @@ class Stage(ABC):
     @property
     def replaced(self) -> list[Path]:
         """What it sets aside."""
-        return [self.folder / name for name in RESULTS[self.result]]
+        return [self.folder / name for name in RESULTS[PRODUCTS[self.name]]]
 
     @property
     def record(self) -> StageRecord | None:

@@ -27,7 +27,7 @@ _UNCURATED = "With a `curate` key, this arm needs curate.strategy=none too, or i
 
 
 class Train(Stage):
-    name, result = "train", "model"
+    name = "train"
     open_logger: OpenLogger | None = None
     """Takes the live metrics in the place of W&B."""
 
