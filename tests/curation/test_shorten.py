@@ -282,6 +282,20 @@ def test_first_solution_leaves_a_trace_whose_answer_only_holds_the_gold(curated)
     assert curated(rows, strategy="first_solution").rows[0]["thinking"] == rows[0]["thinking"]
 
 
+@pytest.mark.parametrize(
+    ("end", "finish", "answer", "is_cut"),
+    [
+        ("I get \\boxed{480}.\n\nNo, the answer is 240.", "stop", "wrong", False),
+        ("Maybe \\boxed{240}.\n\nNo, the answer is 480.", "stop", "right", True),
+        (END, "length", None, True),
+    ],
+)
+def test_first_solution_grades_a_thinking_with_no_write_up_as_inspect_does(curated, end, finish, answer, is_cut):
+    rows = [row("a", SOLUTION + CHECK + SECOND + end, attempt="", gold="480", finish_reason=finish), LONG]
+    assert casekit.inspect(rows).rows["answer"][0] == answer
+    assert (CHECK not in thinking(curated(rows, strategy="first_solution", keep_cut_off=True))["a"]) == is_cut
+
+
 def test_without_a_tokenizer_chinese_is_not_counted_by_its_clauses():
     assert Backend().count_tokens("我们先把两个数加起来" * 10) > 50
 

@@ -1,7 +1,6 @@
 """A rival of `shorten`, after SkyThought: keep the thinking up to its first correct solution, and its ending."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from casekit.curation.answers import Answered, check_by_rule, checking_identity, short_gold
@@ -46,8 +45,8 @@ def _after_solutions(trace: ScoredTrace, solutions: int) -> range:
     gold = short_gold(trace.question, trace.trace.gold)
     reaching = set(stating_steps(trace.question, steps, gold or own))
     # Cutting a trace that ends on a wrong answer would leave that answer with no reasoning for it.
-    answered = Answered.of(replace(trace.trace, attempt=trace.trace.attempt.strip() or f"\\boxed{{{own}}}"))
-    if gold and own and check_by_rule(answered).outcome != "right":
+    answered = Answered.of(trace.trace)
+    if gold and own and not answered.is_silent and check_by_rule(answered).outcome != "right":
         return range(0)
     outline = Outline.of_thinking(trace)
     solved = [episode for episode in outline.episodes() if not reaching.isdisjoint(episode)]
