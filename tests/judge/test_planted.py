@@ -80,9 +80,11 @@ def test_a_judge_that_notices_only_topics_catches_only_off_topic_steps(tmp_path)
     assert metrics == {**dict.fromkeys(FAULTS, (6, 0, 0, 0.5)), "off_topic": (6, 1, 0, 1)}
 
 
-def test_one_question_is_too_few(tmp_path):
+@pytest.mark.parametrize("questions", [["q"], ["How many pears?", "how many  pears ?"]])
+def test_one_question_is_too_few(tmp_path, questions):
+    rows = [{"question": question, "steps": STEPS} for question in questions]
     with pytest.raises(CasekitError, match="two questions"):
-        check_planted(scripted_pool(tmp_path, [{"question": "q", "steps": STEPS}]), CheckSettings(), THRESHOLDS, 0)
+        check_planted(scripted_pool(tmp_path, rows), CheckSettings(), THRESHOLDS, 0)
 
 
 def test_a_dotless_i_is_not_taken_for_a_known_word():

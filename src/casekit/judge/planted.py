@@ -8,6 +8,7 @@ import numpy as np
 from casekit.data.scored import StepScores
 from casekit.errors import CasekitError
 from casekit.judge.faults import FAULTS, Fault, Solution, faulty_copy
+from casekit.judge.labels import group_of
 from casekit.judge.pool import Pool
 from casekit.judge.sharing import score_many
 from casekit.judge.validation.metrics import detection
@@ -20,7 +21,7 @@ Scored = Sequence[tuple[str, StepScores]]
 
 def check_planted(pool: Pool, settings: CheckSettings, thresholds: Mapping[str, float], seed: int) -> dict[str, Any]:
     traces = [trace for trace in pool.sample(settings.traces, seed) if len(trace[1]) > 1]
-    if len({question for question, _ in traces}) < 2:
+    if len({group_of(question) for question, _ in traces}) < 2:
         raise CasekitError(
             "Planting faults needs two questions with at least two steps each. Check data.path and data.part."
         )
@@ -58,4 +59,4 @@ def _caught(fault: Fault, clean: Scored, faulty: Scored, thresholds: Mapping[str
         return detection(sound[rows], margins[rows] < 0, margins[rows]) | at_strict
 
     counts = {"aspects": aspects, "planted": len(faulty), "without_verdict": len(stretches) - len(known)}
-    return {**counts, **bootstrap_metrics(metrics, [question for question, _, _ in known])}
+    return {**counts, **bootstrap_metrics(metrics, [group_of(question) for question, _, _ in known])}
