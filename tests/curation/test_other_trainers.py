@@ -84,7 +84,7 @@ def test_a_masked_set_keeps_its_masks_when_it_is_curated_again(curated, tmp_path
     assert ("Dogs" in reply, "Birds" in reply, "Fish" in reply) == (False, strategy == "none", True)
 
 
-@pytest.mark.parametrize("aspect", ["thinking", "tools", "completion", "step_lengths", "rank_score"])
+@pytest.mark.parametrize("aspect", ["thinking", "tools", "completion", "step_lengths", "rank_score", "labels", "image"])
 def test_an_aspect_cannot_take_the_place_of_a_datasets_column(aspect):
     with pytest.raises(casekit.CasekitError, match=f"'{aspect}' is a column"):
         casekit.curate([{"question": "Why?", "attempt": "So."}], lambda question, steps: {aspect: [1]}, "top")

@@ -48,12 +48,13 @@ _READ_BY_TRAINERS = {
     *("chosen_ids", "rejected_ids", "chosen_input_ids", "rejected_input_ids", "margin"),
     *("ref_chosen_logps", "ref_rejected_logps", "tools", "chat_template_kwargs", "image", "images"),
 }
+_RESERVED = {"messages", *_MASKS, *_READ_BY_TRAINERS}
 
 
 def check_aspects(aspects: Sequence[str], columns: Mapping[str, pa.DataType]) -> None:
     """Refuse an aspect whose scores would take the place of another column. `columns` are the strategy's."""
-    if taken := {*_TEXTS, "messages", "tools", "step_lengths", *_MASKS, *_FOR_TRL, *columns}.intersection(aspects):
-        raise CasekitError(f"{min(taken)!r} is a column of curated datasets, and cannot name an aspect. Rename it.")
+    if taken := {*_TEXTS, "step_lengths", *_RESERVED, *columns}.intersection(aspects):
+        raise CasekitError(f"{min(taken)!r} is a column that casekit or trainers read. Rename that aspect.")
 
 
 def _source_masks(others: pa.Schema) -> list[str]:
@@ -102,7 +103,7 @@ class DatasetRows:
             self._inherited += _FOR_TRL if self._inherited else ()
         self._encoded = [name for name, kind in own.items() if kind == _JSON_LIST]
         carried = [field for field in others if field.name not in self._inherited]
-        taken = {*own, *_MASKS, "messages", *_READ_BY_TRAINERS}
+        taken = {*own, *_RESERVED}
         taken |= set(step_columns(others) if self.has_steps else ())
         self._names = {}
         for field in carried:
