@@ -8,6 +8,7 @@ from transformers import GenerationConfig
 
 from casekit.cli import main
 from casekit.data.formats import FORMATS
+from casekit.errors import CasekitError
 from casekit.runs.reader import read_evaluation
 from tests.support.tiny import CHATML, save_tiny_model, tiny_tokenizer
 
@@ -48,3 +49,11 @@ def test_the_saved_recipe_decodes_as_the_command_did(sums, trial, tmp_path, keys
     main(["evaluate", *small, *keys, f"output_dir={trial.run}"])
     main(["evaluate", str(trial.run / "recipe.yaml")])
     assert read_evaluation(trial).settings["temperature"] == expected
+
+
+def test_several_samples_are_refused_only_where_decoding_is_greedy(run, tmp_path):
+    model = str(save_tiny_model(tmp_path / "model"))
+    with pytest.raises(CasekitError, match="2 greedy samples"):
+        run(model, samples=2, max_tokens=2)
+    GenerationConfig(do_sample=True, temperature=0.6).save_pretrained(model)
+    assert run(model, samples=2, max_tokens=2)["responses"] == 8

@@ -257,7 +257,6 @@ def test_the_results_are_stored_before_wandb_is_tried(script, settings_with, tri
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"samples": 2}, "greedy samples"),
         ({"waits": 1}, "Set `thinking_budget`"),
         ({"thinking_budget": 9, "max_tokens": 9}, "no tokens for the answer"),
         ({"frs": {"confidence": "self_consistency"}}, "compare samples"),

@@ -228,3 +228,9 @@ def test_a_student_of_uncurated_responses_is_checked_for_leaks_against_them(taug
     taught("evaluate", "data.max_unusable_fraction=0.5", "evaluate.benchmarks=seen.jsonl")
     results = json.loads((taught.out / "arms/plain/seed-0/eval/results.json").read_text())
     assert len(results["trained_on"]["seen"]) == 1
+
+
+def test_a_greedy_teacher_is_not_asked_for_several_samples(taught, server):
+    with pytest.raises(Refused, match="2 greedy samples"):
+        taught("generate", "arm=plain", "generate.temperature=0")
+    assert not server.bodies

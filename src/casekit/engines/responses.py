@@ -43,10 +43,6 @@ class DecodingSettings(EngineSettings):
     delimiters: Delimiters | None = None
     """An extra pair of thinking tags to recognise; by default `data.delimiters`."""
 
-    def refuse_equal_samples(self) -> None:
-        if self.samples > 1 and self.temperature == 0:
-            raise ValueError(f"{self.samples} greedy samples would all be the same. Set `temperature`, such as 0.6.")
-
     def given(self, unused: Collection[str] = ()) -> dict[str, Any]:
         """Written out, the defaults for sampling overrule what a thinking model advises."""
         written = self.model_fields_set.intersection(["temperature", "top_p"]).difference(unused)
@@ -65,6 +61,11 @@ class Responder(ReplyReader):
     def __init__(self, engine: Engine, settings: DecodingSettings) -> None:
         super().__init__(engine, settings.thinking, settings.delimiters)
         self._settings = settings
+        if settings.samples > 1 and not self.sampling["temperature"]:
+            raise CasekitError(
+                f"{settings.samples} greedy samples would all be the same. Beside `samples`, set `temperature`, "
+                "such as 0.6."
+            )
 
     @cached_property
     def sampling(self) -> dict[str, float]:

@@ -89,7 +89,6 @@ class EvaluateSettings(DecodingSettings):
             raise ValueError("there is nothing to evaluate on. Set `benchmarks` or `outputs`.")
         if self.outputs:
             return self
-        self.refuse_equal_samples()
         if self.thinking_budget and self.thinking_budget >= self.max_tokens:
             raise ValueError("thinking_budget leaves no tokens for the answer. Set it below `max_tokens`.")
         if self.waits and not self.thinking_budget:

@@ -1,8 +1,6 @@
 """The `generate` section of a recipe."""
 
-from typing import Self
-
-from pydantic import NonNegativeFloat, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, PositiveInt
 
 from casekit.engines.responses import DecodingSettings, TopP
 from casekit.settings import Location
@@ -22,8 +20,3 @@ class GenerateSettings(DecodingSettings):
     """A system prompt for the teacher alone. A row's own follows it, and only that stays in the data."""
     seed: int = 0
     """The seed for sampling. All of the recipe's `seeds` train on the same responses."""
-
-    @model_validator(mode="after")
-    def _check_samples(self) -> Self:
-        self.refuse_equal_samples()
-        return self
