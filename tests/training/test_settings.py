@@ -7,6 +7,7 @@ import torch
 from trl import SFTConfig
 
 from casekit.errors import CasekitError
+from casekit.training.job import deciding_settings, effective_settings
 from casekit.training.settings import _RESTRICTED, TrainSettings
 from tests.support.training import settings_for
 
@@ -68,3 +69,9 @@ def test_rows_are_not_padded_on_an_h100_unless_that_is_asked_for(tmp_path, monke
     monkeypatch.setattr("trl.SFTConfig.device", torch.device("cuda"))
     monkeypatch.setattr("torch.cuda.get_device_capability", lambda device: (9, 0))
     assert (padding(), padding(pad_to_multiple_of="auto")) == ((None, False), ("auto", True))
+
+
+def test_a_students_revision_tells_arms_apart_though_only_its_weights_decide_a_retraining():
+    one, other = (TrainSettings(model="m", model_init_kwargs={"revision": name}) for name in ("v1", "v2"))
+    assert deciding_settings(one) != deciding_settings(other)
+    assert effective_settings(one) == effective_settings(other)

@@ -104,23 +104,12 @@ def _whole_model(folder: Path) -> TrainingRecord | None:
 
 
 def deciding_settings(settings: TrainSettings) -> dict[str, Any]:
-    given = settings.model_dump(mode="json", include=_SHOWN_ELSEWHERE, exclude_defaults=True)
-    return given | effective_settings(settings)
-
-
-def effective_settings(settings: TrainSettings) -> dict[str, Any]:
-    """Return the keys that decide the optimisation, without those that only repeat a default."""
-    given = settings.model_dump(mode="json", exclude={*_SHOWN_ELSEWHERE, "held_out"}, exclude_defaults=True)
-    keys = {key: value for key, value in given.items() if not settings.is_incidental(key)}
-    keys["model_init_kwargs"] = {
-        k: v for k, v in settings.model_arguments.items() if k != "revision" and not settings.is_incidental(k)
-    }
+    """Return the keys that decide the model, without those that only repeat a default."""
+    keys: dict[str, Any] = {"model_init_kwargs": {}, **settings.deciding({"held_out"})}
     if "gradient_accumulation_steps" not in keys:
         keys["global_batch_size"] = BatchLayout.of(settings, processes=1).global_size
     if settings.max_steps > 0:
         keys.pop("num_train_epochs", None)
-    if keys.get("packing"):
-        keys["max_length"] = settings.max_length
     if passed := keys.keys() & settings.passed_through.keys() - {"gradient_accumulation_steps", "model_init_kwargs"}:
         from trl import SFTConfig
 
@@ -130,6 +119,13 @@ def effective_settings(settings: TrainSettings) -> dict[str, Any]:
 
         keys["lora"] = _without_defaults(keys["lora"], passed, LoraConfig)
     return keys
+
+
+def effective_settings(settings: TrainSettings) -> dict[str, Any]:
+    """Return those of them that decide the optimisation."""
+    keys = {key: value for key, value in deciding_settings(settings).items() if key not in _SHOWN_ELSEWHERE}
+    keys["model_init_kwargs"].pop("revision", None)
+    return keys | ({"max_length": settings.max_length} if keys.get("packing") else {})
 
 
 def _without_defaults(keys: Mapping[str, Any], passed: set[str], config: type) -> dict[str, Any]:
