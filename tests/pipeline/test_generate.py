@@ -234,3 +234,9 @@ def test_a_greedy_teacher_is_not_asked_for_several_samples(taught, server):
     with pytest.raises(Refused, match="2 greedy samples"):
         taught("generate", "arm=plain", "generate.temperature=0")
     assert not server.bodies
+
+
+def test_a_field_sent_to_a_server_decides_a_result_whatever_its_name(taught, server):
+    taught("curate", "arm=plain", "generate.engine_args.block_size=8")
+    [stale] = taught("report", "arm=plain", "generate.engine_args.block_size=32")["out_of_date"]
+    assert "generate.engine_args.block_size has changed" in stale["cause"]

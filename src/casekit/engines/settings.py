@@ -89,7 +89,8 @@ class EngineSettings(Settings):
 
     @property
     def deciding_args(self) -> dict[str, Any]:
-        return {key: value for key, value in self.engine_args.items() if key not in _ONLY_SPEED}
+        only_speed = _ONLY_SPEED if self.engine == "vllm" else ()
+        return {key: value for key, value in self.engine_args.items() if key not in only_speed}
 
     def deciding(self, unused: Collection[str] = ()) -> dict[str, Any]:
         return Settings.deciding(self.model_copy(update={"engine_args": self.deciding_args}), unused)

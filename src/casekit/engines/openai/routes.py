@@ -61,7 +61,7 @@ class _Route(Engine):
             "route": self._path,
             "served": self.model,
             "weights": Checkpoint(self.model).version if Path(self.model).is_dir() else self.settings.revision,
-            "engine_args": self.settings.engine_args,
+            "engine_args": self.settings.deciding_args,
         }
 
     def generate(self, prompts: Sequence[Prompt], sampling: Sampling) -> Iterator[tuple[int, Generation | Failure]]:
