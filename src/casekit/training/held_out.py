@@ -6,6 +6,7 @@ It moves long before accuracy does, and so tells arms apart in experiments too s
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,7 @@ from casekit.runs.folder import Trial
 from casekit.runs.keys import fingerprint
 from casekit.runs.records import TrainingRecord
 from casekit.runs.set_aside import set_aside
+from casekit.stats import question_means
 from casekit.training.examples import Example, tokenise
 from casekit.training.settings import TrainSettings
 from casekit.training.student import Student, checkpoint_of
@@ -79,7 +81,7 @@ def measure_held_out(
     table = read_table(trial.held_out)
     if leaked := len(table["question"].filter(table["trained_on"]).unique()):
         note("%d held-out questions are in the training set, so the held-out loss is too optimistic.", leaked)
-    return float(np.mean(table.group_by("question").aggregate([("loss", "mean")])["loss_mean"]))
+    return fmean(question_means((row["question"], row["loss"]) for row in table.to_pylist()).values())
 
 
 def mean_loss(engine: Engine, example: Example) -> float:
