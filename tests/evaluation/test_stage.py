@@ -42,10 +42,10 @@ def rows_of(trial):
     return read_table(trial.samples).to_pylist()
 
 
-def test_the_record_names_a_context_and_a_precision_so_that_arms_are_compared_by_them(script, run, trial):
+def test_the_record_names_how_the_model_was_run_so_that_arms_are_compared_by_it(script, run, trial):
     script("model", solve)
-    run("model", context=64, dtype="float16")
-    assert read_json(trial.results)["settings"].items() >= {"context": 64, "dtype": "float16"}.items()
+    run("model", **(keys := {"engine": "vllm", "context": 64, "dtype": "float16"}))
+    assert read_json(trial.results)["settings"].items() >= keys.items()
 
 
 def test_the_four_outcomes_are_counted_apart(script, run, capsys):

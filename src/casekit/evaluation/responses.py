@@ -73,7 +73,7 @@ class ModelResponses:
 
     @property
     def description(self) -> dict[str, Any]:
-        given = self.settings.model_dump(include={"context", "dtype"}, exclude_defaults=True)
+        given = self.settings.model_dump(include={"engine", "context", "dtype"}, exclude_defaults=True)
         return {**self.settings.model_dump(include=_SHOWN_KEYS), **given, "system_prompt": system_prompt(self.settings)}
 
     @property

@@ -181,7 +181,7 @@ class Evaluation:
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        """The settings that a reader of the metrics needs. It has no engine keys, as those may hold secrets."""
+        """The settings that a reader of the metrics needs. It has no address or engine_args, which may be secret."""
         settings, frs = self.settings, self.rubric_judge and self.rubric_judge.settings
         return {
             **self.responses.description,
