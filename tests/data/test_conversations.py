@@ -307,3 +307,14 @@ def test_a_response_that_repeats_its_prompt_is_asked_once(prompt):
 def test_a_question_with_tools_and_no_reply_is_not_trained_on():
     with pytest.raises(casekit.CasekitError):
         list(read_traces([{"question": "2 + 2?", "response": "", "tools": TOOLS}]))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["Are you sure?", "<tool_response>5</tool_response>", [{"type": "tool_result", "content": "5"}]],
+    ids=["follow-up", "tags", "blocks"],
+)
+def test_a_reply_of_several_turns_follows_a_question_in_text(answer):
+    reply = [{"role": "assistant", "content": "Five."}, {"role": "user", "content": answer}, OPENAI[-1]]
+    [trace] = read_traces([{"prompt": ASKED["content"], "completion": reply}])
+    assert trace.messages[0] == ASKED and [turn.is_trained for turn in trace.turns] == [False, True, False, True]

@@ -139,7 +139,8 @@ def _listed(cells: _Cells) -> tuple[list[Item], list[Item], Field | None]:
         raise CasekitError(f"{cells.columns['messages']!r} is not a list of turns. Give each a role and content.")
     if cells.is_written_out and is_one_exchange(own):
         own = []
-    if "user" in roles_of(reply[:2]) and reply[: len(own or asked)] == (own or asked):
+    start = own or asked or list(takewhile(lambda item: not is_assistants(item), reply))
+    if "user" in roles_of(start) and reply[: len(start)] == start:
         # The response repeats its prompt, as TRL's `chosen` does.
         own, reply = reply, []
     if any(map(is_assistants, own)) and not _is_answered_apart(own, cells, reply, field):
