@@ -318,3 +318,22 @@ def test_a_reply_of_several_turns_follows_a_question_in_text(answer):
     reply = [{"role": "assistant", "content": "Five."}, {"role": "user", "content": answer}, OPENAI[-1]]
     [trace] = read_traces([{"prompt": ASKED["content"], "completion": reply}])
     assert trace.messages[0] == ASKED and [turn.is_trained for turn in trace.turns] == [False, True, False, True]
+
+
+WITH_TOOLS = {"question": ASKED["content"], "tools": TOOLS}
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [{"response": "Twelve."}, {"id": "1", "thinking": "", "attempt": "Twelve.", "gold": None, "system": None}],
+    ids=["copied", "curated"],
+)
+def test_one_exchange_with_tools_keeps_its_messages_beside_a_copy_in_columns(beside):
+    messages = [{"role": "developer", "content": "Be brief."}, ASKED | {"name": "ada"}, OPENAI[-1]]
+    [trace] = read_traces([WITH_TOOLS | beside | {"messages": messages}])
+    assert trace.messages == messages
+
+
+def test_a_copy_of_a_masked_reply_is_not_trained_on():
+    with pytest.raises(casekit.CasekitError, match="trained on"):
+        list(read_traces([WITH_TOOLS | {"response": "Twelve.", "messages": [ASKED, OPENAI[-1] | {"weight": 0}]}]))

@@ -10,7 +10,7 @@ from casekit.data.conversation import is_conversation, roles_of, split_echo, unt
 from casekit.data.fields import Columns, Field, Row, as_label, as_text, is_content_parts, ready_steps
 from casekit.data.formats import opened_format
 from casekit.data.trace_columns import is_curated
-from casekit.data.turns import Item, is_assistants, is_one_exchange, read_exchange, read_turns
+from casekit.data.turns import Item, is_assistants, is_one_exchange, read_exchange, read_turns, untrained_by
 from casekit.errors import CasekitError
 
 _FIELDS: tuple[Field, ...] = ("system", "question", "attempt", "response", "steps", "messages")
@@ -74,11 +74,6 @@ class _Cells:
     def is_filled(self, field: Field) -> bool:
         return self.bare.get(field) not in (None, "", [])
 
-    @property
-    def is_written_out(self) -> bool:
-        """Whether the question and the response are both text, which takes precedence over one exchange of messages."""
-        return "question" in self.bare and self.reply_field() in ("attempt", "response")
-
     def reply_field(self) -> Field | None:
         """Choose among those that give the reply as text. An `attempt` is whole only with the thinking beside it."""
         order: list[Field] = ["attempt", "response"] if "thinking" in self.columns else ["response", "attempt"]
@@ -101,7 +96,8 @@ def conversation_of(row: Row, columns: Columns) -> Gathered | None:
 def exchange_of(row: Row, columns: Columns) -> Gathered:
     """Gather a row that has to be one exchange, so that a log of calls beside its question and response is not read."""
     cells = _Cells(row, columns)
-    if cells.is_written_out and roles_of(cells.turns.get("messages", ())).count("user") < 2:
+    is_written_out = "question" in cells.bare and cells.reply_field() in ("attempt", "response")
+    if is_written_out and roles_of(cells.turns.get("messages", ())).count("user") < 2:
         cells.turns.pop("messages", None)
     return _gather(cells)
 
@@ -110,7 +106,10 @@ def _gather(cells: _Cells) -> Gathered:
     prompt, reply, field = _listed(cells)
     if field and (text := cells.text(field)):
         thinking = read_exchange(reply).get("assistant", ("", ""))[1]
-        reply = [{"role": "assistant", "content": text} | ({"reasoning_content": thinking} if thinking else {})]
+        marks = {"weight": 0} if any(map(untrained_by, reply)) else {}
+        reply = [
+            {"role": "assistant", "content": text, **marks} | ({"reasoning_content": thinking} if thinking else {})
+        ]
     if "user" not in roles_of(prompt) and (question := cells.text("question")):
         at = roles_of(prompt[:1]).count("system")
         prompt.insert(at, {"role": "user", "content": question})
@@ -137,15 +136,14 @@ def _listed(cells: _Cells) -> tuple[list[Item], list[Item], Field | None]:
     reply, field = cells.turns.get("attempt") or cells.turns.get("response", []), cells.reply_field()
     if "messages" in cells.columns and not (own or ((asked or "question" in cells.bare) and (reply or field))):
         raise CasekitError(f"{cells.columns['messages']!r} is not a list of turns. Give each a role and content.")
-    if cells.is_written_out and is_one_exchange(own):
-        own = []
     start = own or asked or list(takewhile(lambda item: not is_assistants(item), reply))
     if "user" in roles_of(start) and reply[: len(start)] == start:
         # The response repeats its prompt, as TRL's `chosen` does.
         own, reply = reply, []
     if any(map(is_assistants, own)) and not _is_answered_apart(own, cells, reply, field):
         end = len(own) - len(list(takewhile(is_assistants, reversed(own))))
-        prompt, reply, field = own[:end], own[end:], field if is_one_exchange(own) else None
+        prompt, reply = own[:end], own[end:]
+        field = field if is_one_exchange(own) and not is_curated(cells.row) else None
     else:
         # As in TRL, the assistant's turns within a prompt are only context.
         prompt = [item | {"weight": 0} if is_assistants(item) else item for item in own or asked]
