@@ -337,3 +337,10 @@ def test_one_exchange_with_tools_keeps_its_messages_beside_a_copy_in_columns(bes
 def test_a_copy_of_a_masked_reply_is_not_trained_on():
     with pytest.raises(casekit.CasekitError, match="trained on"):
         list(read_traces([WITH_TOOLS | {"response": "Twelve.", "messages": [ASKED, OPENAI[-1] | {"weight": 0}]}]))
+
+
+def test_a_passage_joins_a_question_in_text_and_never_a_logged_turn():
+    passage = "The stockroom holds five gears and seven cogs, which makes twelve parts in all."
+    row = WITH_TOOLS | {"context": passage}
+    [logged], [asked] = read_traces([row | {"messages": OPENAI}]), read_traces([row | {"completion": OPENAI[1:]}])
+    assert logged.messages[0] == ASKED and asked.messages[0]["content"].startswith(passage)

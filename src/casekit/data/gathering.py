@@ -29,6 +29,8 @@ class Gathered(NamedTuple):
     """Whether that text stands beside a column of thinking, and so has no delimiters."""
     unread: str
     """The text of a response column that did not give the reply."""
+    is_asked_in_text: bool
+    """Whether the question came as text, and not as a turn that the model was sent."""
 
     @property
     def items(self) -> list[Item]:
@@ -110,7 +112,7 @@ def _gather(cells: _Cells) -> Gathered:
         reply = [
             {"role": "assistant", "content": text, **marks} | ({"reasoning_content": thinking} if thinking else {})
         ]
-    if "user" not in roles_of(prompt) and (question := cells.text("question")):
+    if question := "" if "user" in roles_of(prompt) else cells.text("question"):
         at = roles_of(prompt[:1]).count("system")
         prompt.insert(at, {"role": "user", "content": question})
     echoed, is_write_up = "", field == "attempt" and "thinking" in cells.columns
@@ -126,8 +128,8 @@ def _gather(cells: _Cells) -> Gathered:
     if roles_of(prompt[:1]) != ["system"]:
         system = cells.text("system") or echoed
         prompt = (cells.turns.get("system") or [{"role": "system", "content": system}] * bool(system)) + prompt
-    unread = cells.bare.get("response")
-    return Gathered(prompt, reply, field, is_write_up, unread if isinstance(unread, str) and not field else "")
+    unread = response if isinstance(response := cells.bare.get("response"), str) and not field else ""
+    return Gathered(prompt, reply, field, is_write_up, unread, bool(question))
 
 
 def _listed(cells: _Cells) -> tuple[list[Item], list[Item], Field | None]:

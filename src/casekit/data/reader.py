@@ -92,7 +92,7 @@ class TraceReader:
 
     def conversation(self, name: str, sample: Row, others: dict[str, Any], items: Gathered, *, opened: bool) -> Trace:
         trace = build_conversation(name, sample, self.columns, others, items, opened=opened, formats=self.formats)
-        return self.asking.completed(trace, sample, self.columns)
+        return self.asking.completed(trace, sample, self.columns) if items.is_asked_in_text else trace
 
     def guess_for_conversations(self, remedy: str) -> bool:
         """Guess whether the prompt opened their thinking, as they often come from a model of their own."""
