@@ -344,3 +344,10 @@ def test_a_passage_joins_a_question_in_text_and_never_a_logged_turn():
     row = WITH_TOOLS | {"context": passage}
     [logged], [asked] = read_traces([row | {"messages": OPENAI}]), read_traces([row | {"completion": OPENAI[1:]}])
     assert logged.messages[0] == ASKED and asked.messages[0]["content"].startswith(passage)
+
+
+@pytest.mark.parametrize("prompt", [ASKED["content"], [ASKED, OPENAI[-1], ASKED]])
+def test_a_response_in_json_that_holds_no_turns_is_text(prompt):
+    response = json.dumps([{"value": 5, "item": "gears"}, {"value": 7, "item": "cogs"}])
+    [trace] = read_traces([{"prompt": prompt, "response": response}])
+    assert trace.attempt == response

@@ -47,11 +47,11 @@ class _Cells:
         self.reply_start = ""
         """What a templated question has after the assistant's header, such as <think>."""
         for field in filter(columns.__contains__, _FIELDS):
-            value = self._unwrapped(row[columns[field]], field)
+            value = self._unwrapped(cell := row[columns[field]], field)
             if field != "steps" and (turns := _as_turns(value, _ROLE_OF_FIELD.get(field))):
                 self.turns[field] = turns
             elif value is not None:
-                self.bare[field] = value
+                self.bare[field] = cell if isinstance(cell, str) else value
 
     def _unwrapped(self, value: Any, field: Field) -> Any:
         if isinstance(value, str):
