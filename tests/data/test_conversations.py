@@ -351,3 +351,9 @@ def test_a_response_in_json_that_holds_no_turns_is_text(prompt):
     response = json.dumps([{"value": 5, "item": "gears"}, {"value": 7, "item": "cogs"}])
     [trace] = read_traces([{"prompt": prompt, "response": response}])
     assert trace.attempt == response
+
+
+@pytest.mark.parametrize("tools", [{}, {"tools": TOOLS}])
+def test_ready_steps_are_the_write_up_whatever_the_prompt_opened(tools):
+    [trace] = read_traces([{"prompt": "<|user|>2 + 2?<|end|><|assistant|><think>", "steps": ["Four."], **tools}])
+    assert (trace.thinking, trace.attempt) == ("", "Four.")

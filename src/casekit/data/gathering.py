@@ -121,7 +121,7 @@ def _gather(cells: _Cells) -> Gathered:
         asking = [item for item in prompt if roles_of([item]) == ["user"]][-1:]
         echoed, said = split_echo(written, "".join(turn.text for turn in read_turns(asking))) or ("", written)
         has_thinking = reply[0].get("reasoning_content") or cells.row.get(cells.columns.get("thinking", ""))
-        if field and opened_format(cells.reply_start) and not has_thinking:
+        if field in ("attempt", "response") and opened_format(cells.reply_start) and not has_thinking:
             said = f"{cells.reply_start}\n{said}"
         reply = reply if said == written else [reply[0] | {"content": said, "value": None}]
     # Anthropic's API and the Responses API take the system prompt beside the messages.
