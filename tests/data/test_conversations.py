@@ -357,3 +357,9 @@ def test_a_response_in_json_that_holds_no_turns_is_text(prompt):
 def test_ready_steps_are_the_write_up_whatever_the_prompt_opened(tools):
     [trace] = read_traces([{"prompt": "<|user|>2 + 2?<|end|><|assistant|><think>", "steps": ["Four."], **tools}])
     assert (trace.thinking, trace.attempt) == ("", "Four.")
+
+
+@pytest.mark.parametrize("tools", [{}, {"tools": TOOLS}])
+def test_messages_in_which_the_assistant_says_nothing_are_a_bad_row(tools):
+    with pytest.raises(casekit.CasekitError, match="response is empty"):
+        list(read_traces([{"messages": [ASKED, {"role": "assistant", "content": ""}], **tools}]))

@@ -209,7 +209,7 @@ class TraceSource:
                 refuse_media(row, trace)
                 if mark := training_mark(row, self.columns, trace):
                     raise CasekitError(mark)
-                if not (trace.turns or trace.thinking.strip() or trace.attempt.strip()):
+                if not ((flat := trace.flat).thinking.strip() or flat.attempt.strip()):
                     raise CasekitError("the response is empty. Fill it in, or remove the row.")
             except CasekitError as error:
                 yield BadRow(name, f"{self._rows.where(self._row_of(index))}: {error}")
