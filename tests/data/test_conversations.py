@@ -363,3 +363,13 @@ def test_ready_steps_are_the_write_up_whatever_the_prompt_opened(tools):
 def test_messages_in_which_the_assistant_says_nothing_are_a_bad_row(tools):
     with pytest.raises(casekit.CasekitError, match="response is empty"):
         list(read_traces([{"messages": [ASKED, {"role": "assistant", "content": ""}], **tools}]))
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [[ASKED, ITEMS[0], ITEMS[-1]], "<|user|>How many?<|end|><|assistant|><think>Look up both.</think>Twelve.<|end|>"],
+    ids=["items", "templated"],
+)
+def test_a_response_that_lacks_the_thinking_of_its_messages_is_refused(messages):
+    with pytest.raises(casekit.CasekitError, match="have a thinking that 'response' lacks"):
+        list(read_traces([{"question": ASKED["content"], "response": "Twelve.", "messages": messages}]))

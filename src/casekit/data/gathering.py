@@ -6,11 +6,11 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from casekit.data.cells import parse_list
-from casekit.data.conversation import is_conversation, roles_of, split_echo, untemplated
-from casekit.data.fields import Columns, Field, Row, as_label, as_text, is_content_parts, ready_steps
+from casekit.data.conversation import roles_of, split_echo, untemplated
+from casekit.data.fields import Columns, Field, Row, as_label, as_text, ready_steps
 from casekit.data.formats import opened_format
 from casekit.data.trace_columns import is_curated
-from casekit.data.turns import Item, is_assistants, is_one_exchange, read_exchange, read_turns, untrained_by
+from casekit.data.turns import Item, as_turns, is_assistants, is_one_exchange, read_exchange, read_turns, untrained_by
 from casekit.errors import CasekitError
 
 _FIELDS: tuple[Field, ...] = ("system", "question", "attempt", "response", "steps", "messages")
@@ -48,7 +48,7 @@ class _Cells:
         """What a templated question has after the assistant's header, such as <think>."""
         for field in filter(columns.__contains__, _FIELDS):
             value = self._unwrapped(cell := row[columns[field]], field)
-            if field != "steps" and (turns := _as_turns(value, _ROLE_OF_FIELD.get(field))):
+            if field != "steps" and (turns := as_turns(value, _ROLE_OF_FIELD.get(field))):
                 self.turns[field] = turns
             elif value is not None:
                 self.bare[field] = cell if isinstance(cell, str) else value
@@ -151,18 +151,6 @@ def _listed(cells: _Cells) -> tuple[list[Item], list[Item], Field | None]:
         prompt = [item | {"weight": 0} if is_assistants(item) else item for item in own or asked]
     is_replaced = field and field != "steps" and cells.is_filled(field) and is_one_exchange(reply)
     return prompt, reply, field if is_replaced or not reply else None
-
-
-def _as_turns(value: Any, role: str | None) -> list[Item]:
-    """Read a list of turns or of the Responses API's items, or one message of this role or its content parts."""
-    if isinstance(value, dict):
-        value = [{"role": role, **value} if "content" in value and role == "assistant" else value]
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        return []
-    value = [item["message"] if isinstance(item.get("message"), dict) else item for item in value]
-    if is_conversation(value) or any(item.get("type") in ("message", "function_call") for item in value):
-        return value
-    return [{"role": role, "content": value}] if role and is_content_parts(value) else []
 
 
 def _is_answered_apart(own: list[Item], cells: _Cells, reply: list[Item], field: Field | None) -> bool:

@@ -14,7 +14,7 @@ from casekit.data.delimiters import Response, split_response
 from casekit.data.fields import Columns, Field, value_at
 from casekit.data.options import LETTERS
 from casekit.data.settings import TraceField
-from casekit.data.turns import is_one_exchange, read_exchange, read_tools
+from casekit.data.turns import as_turns, is_one_exchange, read_exchange, read_tools
 from casekit.errors import CasekitError
 
 _RESPONSE_FIELDS: tuple[TraceField, ...] = ("attempt", "response", "steps", "messages")
@@ -187,8 +187,8 @@ def refuse_unread_thinking(mapping: ColumnMapping, columns: Columns) -> None:
 
 def _is_exchange_with_thinking(value: Any, mapping: ColumnMapping) -> bool:
     with suppress(CasekitError):
-        turns: Any = parse_list(value)
-        text, beside = read_exchange(turns if is_conversation(turns) else []).get("assistant", ("", ""))
+        turns = as_turns((isinstance(value, str) and untemplated(value)) or parse_list(value))
+        text, beside = read_exchange(turns).get("assistant", ("", ""))
         return bool(beside or split_response(text, formats=mapping.formats).thinking)
     return False
 

@@ -10,9 +10,10 @@ from typing import Any
 from pydantic_core import from_json
 
 from casekit.data.cells import parse_list
-from casekit.data.conversation import read_content, roles_of, speaker_of
+from casekit.data.conversation import is_conversation, read_content, roles_of, speaker_of
 from casekit.data.delimiters import split_verbatim
 from casekit.data.endings import as_flag
+from casekit.data.fields import is_content_parts
 from casekit.data.formats import THINKING_FORMATS, TextFormat
 from casekit.data.trace import THINKING_KEYS, Call, Turn, as_json
 from casekit.errors import CasekitError
@@ -33,6 +34,18 @@ _INLINE_RESULTS = re.compile(
     r"(?<=</tool_call>)((?:\s*+<tool_response>(?:(?!<tool_response>).)*?</tool_response>)+)", re.S
 )
 _PART_TYPES = re.compile(r"(?:input_|output_)?(?:text|image|audio)(?:_url)?")
+
+
+def as_turns(value: Any, role: str | None = None) -> list[Item]:
+    """Read a list of turns or of the Responses API's items, or one message of this role or its content parts."""
+    if isinstance(value, dict):
+        value = [{"role": role, **value} if "content" in value and role == "assistant" else value]
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        return []
+    value = [item["message"] if isinstance(item.get("message"), dict) else item for item in value]
+    if is_conversation(value) or any(item.get("type") in ("message", "function_call") for item in value):
+        return value
+    return [{"role": role, "content": value}] if role and is_content_parts(value) else []
 
 
 def is_one_exchange(items: Sequence[Item]) -> bool:
