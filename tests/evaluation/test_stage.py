@@ -114,6 +114,14 @@ def test_an_interrupted_run_keeps_what_it_had_and_the_old_figures_do_not_pass_fo
     assert [number_in(prompt) for prompt in engine.prompts[4:]] == [0, 1, 2, 3, 3]
 
 
+def test_a_question_that_a_server_will_never_answer_counts_as_wrong_with_a_note(script, run, caplog):
+    engine = script("model", lambda prompt: solve(prompt) if number_in(prompt) else Failure("filtered", permanent=True))
+    for _ in range(2):
+        caplog.clear()
+        assert run("model")["outcomes"] == {"right": 3, "wrong": 0, "cut_off": 0, "unparseable": 1}
+        assert "filtered" in caplog.text and len(engine.prompts) == 4
+
+
 def test_a_failed_generation_is_not_a_wrong_answer(script, run):
     engine = script(
         "model", lambda prompt: Failure("the server is down") if len(engine.prompts) == 2 else solve(prompt)

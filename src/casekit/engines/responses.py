@@ -9,12 +9,13 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_serializer
 from casekit.data.formats import FORMAT_NOTE, template_format
 from casekit.data.settings import Delimiters
 from casekit.data.trace import Message
-from casekit.engines.base import Engine, Prompt
-from casekit.engines.cached import Reply, Request
+from casekit.engines.base import Engine, Failure, Prompt
+from casekit.engines.cached import Reply, Request, may_yet_come
 from casekit.engines.checkpoint import Checkpoint
 from casekit.engines.reply_reader import ReplyReader
 from casekit.engines.settings import EngineSettings
 from casekit.errors import CasekitError
+from casekit.notes import note
 from casekit.runs.keys import fingerprint
 
 TopP = Annotated[float, Field(gt=0, le=1)]
@@ -103,10 +104,13 @@ class Responder(ReplyReader):
         return [Request(fingerprint([messages, each]), self.prompt(messages, each), columns) for each in seeds]
 
 
-def refuse_missing(missing: Sequence[Reply]) -> None:
-    if missing:
+def account_for_failures(replies: Sequence[Reply], consequence: str) -> None:
+    """Stop if a reply may yet come, and note those that never will, such as what a provider's filter ends."""
+    failures = [reply for reply in replies if isinstance(reply, Failure)]
+    if missing := list(filter(may_yet_come, failures)):
         raise CasekitError(
-            f"{len(missing)} responses could not be generated; the first because "
-            f"{getattr(missing[0], 'reason', 'it has no probabilities')}\n"
+            f"{len(missing)} responses could not be generated; the first because {missing[0].reason}\n"
             "The others are stored, so running again asks only for these."
         )
+    if failures:
+        note("%d responses cannot be generated, and %s. The first: %s.", len(failures), consequence, failures[0].reason)

@@ -5,17 +5,17 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any, TypeGuard
+from typing import Any
 
 from casekit.benchmarks.catalog import Benchmark
 from casekit.benchmarks.questions import BOXED_REQUEST, Question
 from casekit.data.formats import TextFormat, noted_format, text_format
 from casekit.data.templates import own_format
 from casekit.data.tokens import Message
-from casekit.engines.base import Generation, Sampling
+from casekit.engines.base import Failure, Generation, Sampling
 from casekit.engines.cached import CachedGenerator, Reply, Request
 from casekit.engines.registry import open_engine
-from casekit.engines.responses import Responder, refuse_missing
+from casekit.engines.responses import Responder, account_for_failures
 from casekit.errors import CasekitError
 from casekit.evaluation.forcing import BudgetForcing
 from casekit.evaluation.samples import Sample
@@ -51,6 +51,7 @@ def messages_for(question: Question, settings: EvaluateSettings) -> list[Message
     return [{"role": "system", "content": system}, asked] if (system := system_prompt(settings)) else [asked]
 
 
+_NO_ANSWER = Generation("", "stop", 0, confidence=0.0)
 _FORCING_KEYS = {"thinking_budget", "waits", "thinking_format"}
 _SHOWN_KEYS = {"temperature", "top_p", "max_tokens", "thinking", "samples", "limit", "guidance", *_FORCING_KEYS}
 
@@ -113,7 +114,7 @@ class ModelResponses:
             replace(
                 Sample.of(name, trial.seed, question, number, answer.thinking, answer.attempt, not answer.is_finished),
                 at_token_limit=reply.finish == "length",
-                tokens=reply.tokens,
+                tokens=None if reply is _NO_ANSWER else reply.tokens,
                 confidence=reply.confidence,
             )
             for ((name, question), number), reply, answer in zip(
@@ -126,11 +127,12 @@ class ModelResponses:
         return self._responder.requests(messages_for(asked, self.settings), seed, **columns)
 
     def _replies(self, groups: Sequence[Sequence[Request]], generator: CachedGenerator) -> list[Generation]:
-        """Return the reply to each request in order, or raise if one cannot be had."""
+        """Return the reply to each request in order, or raise if one may yet come."""
         settings = self.settings
 
-        def serves(reply: Reply | None) -> TypeGuard[Generation]:
-            return isinstance(reply, Generation) and (reply.confidence is not None or not settings.needs_probabilities)
+        def serves(reply: Reply | None) -> bool:
+            lacks = isinstance(reply, Generation) and reply.confidence is None and settings.needs_probabilities
+            return reply is not None and not lacks
 
         # Probabilities are kept whenever they are free, so that asking for FRS later generates nothing.
         probabilities = self._responder.engine.takes_tokens or settings.needs_probabilities
@@ -139,8 +141,9 @@ class ModelResponses:
         check = partial(_require_probabilities, self.model) if settings.needs_probabilities else None
         with closing(self.engine):
             replies = generator.replies(groups, sampling, "Generating", forcing, check, serves)
-        refuse_missing([reply for reply in replies if not serves(reply)])
-        return list(filter(serves, replies))
+        replies = [reply if serves(reply) else Failure("it has no probabilities") for reply in replies]
+        account_for_failures(replies, "count as wrong")
+        return [reply if isinstance(reply, Generation) else _NO_ANSWER for reply in replies]
 
     def _forcing(self, budget: int) -> BudgetForcing:
         opened = self._responder.opens_thinking

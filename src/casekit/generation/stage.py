@@ -16,10 +16,10 @@ from casekit.data.labelled import is_labelled
 from casekit.data.scored import ScoredTrace
 from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow, Message, Trace, same_question
-from casekit.engines.base import Failure, Generation, Sampling
-from casekit.engines.cached import CachedGenerator, may_yet_come
+from casekit.engines.base import Generation, Sampling
+from casekit.engines.cached import CachedGenerator
 from casekit.engines.registry import open_engine
-from casekit.engines.responses import Responder, refuse_missing
+from casekit.engines.responses import Responder, account_for_failures
 from casekit.errors import CasekitError
 from casekit.generation.questions import Questions
 from casekit.generation.settings import GenerateSettings
@@ -103,13 +103,11 @@ class Teacher:
         ]
         sampling = Sampling(self.responder.sampling["temperature"], self.responder.sampling["top_p"])
         found = generator.replies(groups, sampling, "Generating")
-        refuse_missing(list(filter(may_yet_come, found)))
+        account_for_failures(found, "are left out")
         replies = [
             (*place, reply) for place, reply in zip(product(asked, range(self.settings.samples)), found, strict=True)
         ]
         done = [(trace, number, reply) for trace, number, reply in replies if isinstance(reply, Generation)]
-        if refused := [reply for _, _, reply in replies if isinstance(reply, Failure)]:
-            note("%d responses cannot be generated, the first because %s.", len(refused), refused[0].reason)
         counts.update(questions=len({id(trace) for trace, _, _ in done}))
         answers = self.responder.answers([reply for _, _, reply in done])
         for (trace, number, reply), answer in zip(done, answers, strict=True):
