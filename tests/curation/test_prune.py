@@ -43,6 +43,10 @@ def test_pruning_keeps_the_rest_byte_for_byte_and_records_why(curated):
         ("The answer is 5 [0 0].\n\nNo, the answer is 4 [0 0].\n\nEnd.", "No, the answer is 4 [0 0].\n\nEnd."),
         ("<think>Junk [0 0].\n\n\\boxed{4} [0 0].\n\nJunk [0 0].\n\nCut [0 0]", "\\boxed{4} [0 0].\n\nCut [0 0]"),
         ("<think>Maybe \\boxed{3} [0 0].</think>It is 4 [0 0].", "It is 4 [0 0]."),
+        (
+            "Junk [0 0].\n\nThe answer is 3 [0 0].\n\nQuestion: 3 + 4? [0 0]\n\nThe answer is 7 [0 0].",
+            "The answer is 3 [0 0].\n\nQuestion: 3 + 4? [0 0]\n\n",
+        ),
     ],
 )
 def test_the_final_answer_is_never_pruned(curated, response, kept):

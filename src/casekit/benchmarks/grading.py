@@ -75,7 +75,7 @@ def grade_parts(thinking: str, attempt: str, gold: str, choices: Sequence[str] |
 
 def stated_answer(text: str, choices: Sequence[str] | None, marked_only: bool) -> Answer:
     """Find a text's own answer, where no gold says whether that is an option, a value or words."""
-    text = without_asides(text)
+    text = without_asides(own_turn(text))
     if choices and (named := find_choice(text, choices, marked_only)):
         return tuple(sorted(named))
     words = tuple(each for each in find_words(text, True) if not re.search(r"\d", each))

@@ -1,8 +1,11 @@
 """Where a response reaches its final answer."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 
+from casekit.benchmarks.asides import own_turn
 from casekit.benchmarks.grading import stated_answer
 from casekit.benchmarks.marks import boxes
 from casekit.curation.episodes.facts import normalise, read_facts
@@ -25,6 +28,10 @@ def final_answer(steps: Sequence[str], write_up: str) -> str | None:
 
 def answer_steps(question: str, texts: Sequence[str], steps: range, every_box: bool = False) -> set[int]:
     """Return those of `steps` that the grader needs: the last, the last with a box, and any that states the answer."""
+    # The grader stops where a model ran on into another turn or question, so the step that starts that stays too.
+    own = len(own_turn("".join(texts[steps.start : steps.stop])))
+    end = max(1, bisect_left(list(accumulate((len(texts[step]) for step in steps), initial=0)), own))
+    steps, run_on = steps[:end], steps[end : end + 1]
     boxed = [step for step in steps if boxes(texts[step])]
     # Only what follows a box can overrule it.
     later = range(boxed[-1], steps.stop) if boxed else steps
@@ -32,6 +39,7 @@ def answer_steps(question: str, texts: Sequence[str], steps: range, every_box: b
         *(boxed if every_box else boxed[-1:]),
         *(_read_from(question, texts, later) if later[1:] else ()),
         *steps[-1:],
+        *run_on,
     }
 
 
