@@ -373,3 +373,9 @@ def test_messages_in_which_the_assistant_says_nothing_are_a_bad_row(tools):
 def test_a_response_that_lacks_the_thinking_of_its_messages_is_refused(messages):
     with pytest.raises(casekit.CasekitError, match="have a thinking that 'response' lacks"):
         list(read_traces([{"question": ASKED["content"], "response": "Twelve.", "messages": messages}]))
+
+
+def test_a_thinking_that_only_the_response_column_has_is_not_lost():
+    row = {"messages": [ASKED, OPENAI[-1], ASKED, {"role": "assistant", "content": "Four."}], "response": THOUGHT}
+    with pytest.raises(casekit.CasekitError, match="'response' holds"):
+        list(read_traces([row]))

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from casekit.data.cells import bare_name, parse_list
-from casekit.data.conversation import is_conversation, roles_of
 from casekit.data.delimiters import bare_thinking, split_verbatim, without_end_tokens
 from casekit.data.endings import as_flag, finish_reason, shown_finish, split_reply
 from casekit.data.fields import Columns, Row, as_label, as_text, check_size, ready_steps, refuse_history, refuse_total
@@ -14,7 +13,15 @@ from casekit.data.formats import TextFormat
 from casekit.data.gathering import Gathered, exchange_of
 from casekit.data.settings import TraceField
 from casekit.data.trace import THINKING_KEYS, FinishReason, Trace, Turn
-from casekit.data.turns import is_assistants, one_thinking, read_exchange, read_tools, read_turns, untrained_by
+from casekit.data.turns import (
+    as_turns,
+    is_assistants,
+    one_thinking,
+    read_exchange,
+    read_tools,
+    read_turns,
+    untrained_by,
+)
 from casekit.errors import CasekitError
 
 _REPLY_FIELDS: tuple[TraceField, ...] = ("attempt", "response", "messages")
@@ -65,8 +72,9 @@ def build_conversation(
             thinking, attempt = one_thinking(thinking, last.thinking), last.text
         if thinking != last.thinking:
             turns[-1:] = read_turns([last.message | {"content": attempt, "reasoning_content": thinking}], formats)
-    written = split_verbatim(gathered.unread, formats=formats).attempt.strip()
-    if not any(written in turn.write_up or written in turn.thinking for turn in turns if turn.role == "assistant"):
+    unread = split_verbatim(gathered.unread, formats=formats)
+    written = "".join(turn.thinking + turn.write_up for turn in turns if turn.role == "assistant")
+    if unread.attempt.strip() not in written or unread.thinking not in written:
         raise CasekitError(
             f"{columns['response']!r} holds a response that {columns.get('messages') or columns['attempt']!r} lacks. "
             "Put the whole conversation there, or leave that column unread with data.columns.response=null."
@@ -96,9 +104,8 @@ def training_mark(row: Row, columns: Columns, trace: Trace) -> str | None:
             f"{columns['label']!r} is false, which marks a response as not to be trained on. "
             "If the column means something else, set data.columns.label=null."
         )
-    for value in (parse_list(row[columns[field]]) for field in _REPLY_FIELDS if field in columns and not trace.turns):
-        turns = [value] if isinstance(value, dict) else value if is_conversation(value) else []
-        for turn in (turn for turn in turns if roles_of([turn]) not in (["system"], ["user"])):
+    for field in (field for field in _REPLY_FIELDS if field in columns and not trace.turns):
+        for turn in filter(is_assistants, as_turns(parse_list(row[columns[field]]), "assistant")):
             if key := untrained_by(turn):
                 return f"its response is marked as not to be trained on ({key}: {json.dumps(turn[key])})."
     return None
