@@ -11,7 +11,7 @@ from casekit.judge.faults import faulty_copy
 from casekit.judge.labels import read_labels
 from casekit.judge.prompts import step_message
 from casekit.judge.settings import JudgeSettings
-from casekit.judge.stage import find_scores, judge_for_labels, labelled_traces, measure_agreement, read_teacher
+from casekit.judge.stage import find_scores, judge_and_labels, measure_agreement, read_teacher
 from casekit.judge.validation.settings import AgreementSettings
 from tests.support.conversations import blundering, fails_blunders
 from tests.support.scripted import write_rows
@@ -97,10 +97,20 @@ def test_the_small_judge_refuses_conversations():
 
 def test_a_function_is_measured_against_the_labels_of_turns(tmp_path):
     rows = [blundering(item) | {"step_labels": {"1": -1, "3": 1, "5": 1}} for item in ("gears", "cogs")]
-    judge = JudgeSettings.parse({"model": fails_blunders}, "judge")
-    traces, _ = labelled_traces(DataSettings(path=str(write_rows(tmp_path / "labels.jsonl", rows))), judge)
-    found = measure_agreement(traces, judge_for_labels(judge, traces), {"score": 0.5}, AgreementSettings())
-    assert (found["aspects"]["score"]["steps"], found["aspects"]["score"]["auc"]) == (6, 1)
+    assert_agrees(tmp_path, rows, 6)
+
+
+def test_a_function_is_measured_against_a_column_of_its_own_aspect(tmp_path):
+    steps = ["Count them.", "A blunder."]
+    rows = [{"question": question, "steps": steps, "score": [1, 0]} for question in ("Gears?", "Cogs?")]
+    assert_agrees(tmp_path, rows, 4, lambda question, steps: [float("blunder" not in step) for step in steps])
+
+
+def assert_agrees(folder, rows, steps, function=fails_blunders):
+    data = DataSettings(path=str(write_rows(folder / "labels.jsonl", rows)))
+    judge, traces = judge_and_labels(data, JudgeSettings.parse({"model": function}, "judge"))
+    found = measure_agreement(traces, judge, {"score": 0.5}, AgreementSettings())
+    assert (found["aspects"]["score"]["steps"], found["aspects"]["score"]["auc"]) == (steps, 1)
 
 
 def test_stored_conversations_are_refused_as_labels_with_the_cause(tmp_path):

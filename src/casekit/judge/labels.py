@@ -85,8 +85,11 @@ def question_hash(question: str) -> str:
     return text_hash(group_of(before_options(question)))[:12]
 
 
-def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrace]:
-    """`aspects` are the columns to look for beside the built-in three, and those that the file's `aspects` lists."""
+def read_labels(data: DataSettings, aspects: Sequence[str], required: bool = True) -> list[LabelledTrace]:
+    """`aspects` are the columns to look for beside the built-in three, and those that the file's `aspects` lists.
+
+    Unless labels are `required`, a row may have none, as before a judge has shown what its aspects are.
+    """
     rows = load_rows(data)
     mapping = ColumnMapping(rows, str(data.path), data.columns)
     if {"messages", "step_labels"} <= set(mapping.names):
@@ -103,6 +106,8 @@ def read_labels(data: DataSettings, aspects: Sequence[str]) -> list[LabelledTrac
             filled["question"] = asking.whole(filled["question"], row, None)
         try:
             traces.append(_labelled(filled, wanted, rows.where(index), unrelated))
+            if required and not traces[-1].labels:
+                raise CasekitError(f"it has no labels. Give a list of 0, 1 or null under one of: {', '.join(wanted)}.")
         except CasekitError as error:
             raise CasekitError(f"{rows.where(index)}: {error}") from None
     return traces
@@ -192,8 +197,6 @@ def _labelled(row: Row, aspects: Sequence[str], where: str, unrelated: set[str])
         labels[aspect] = _all_but(parse_list(row["error_steps"]), len(steps), where)
     if "sections_labeled_info" in row:
         labels = _section_labels(parse_list(row["sections_labeled_info"]), len(steps)) | labels
-    if not labels:
-        raise CasekitError(f"it has no labels. Give a list of 0, 1 or null under one of: {', '.join(aspects)}.")
     return LabelledTrace(
         question, tuple(steps), labels, source, first_error_only, _answer_correct(row), drawn_at_random=_drawn(row)
     )

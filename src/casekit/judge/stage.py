@@ -29,11 +29,12 @@ from casekit.runs.folder import JUDGE
 logger = logging.getLogger(__name__)
 
 
-def judge_for_labels(settings: JudgeSettings, traces: Sequence[LabelledTrace]) -> Judge:
-    """Make the judge that curation would use, with the aspects that it is to be measured on.
+def judge_and_labels(data: DataSettings, settings: JudgeSettings) -> tuple[Judge, list[LabelledTrace]]:
+    """Make the judge that curation would use, with the aspects that it is to be measured on, and read their labels.
 
     A chat model is asked about correctness too where that is labelled, and a fitted judge about all that it has.
     """
+    traces, _ = labelled_traces(data, settings, required=False)
     if settings.aspects is None and not is_plugin("scorers", settings.model) and (folder := find_fitted(settings)):
         names = [aspect.name for aspect in FittedConfig.read(folder).aspects]
         settings = settings.model_copy(update={"aspects": dict.fromkeys(names)})
@@ -41,16 +42,15 @@ def judge_for_labels(settings: JudgeSettings, traces: Sequence[LabelledTrace]) -
         settings = settings.model_copy(update={"aspects": dict.fromkeys(ASPECTS)})
     judge = Judge.from_settings(settings)
     judge.find_aspects(ScoredTrace.from_steps(trace.question, trace.steps) for trace in traces)
-    for trace in (trace for trace in traces if trace.for_any_aspect):
-        # A function's own aspects were not yet known when the labels were read.
-        trace.labels.update(dict.fromkeys(judge.aspects, trace.labels["correctness"]))
+    if not find_scores(str(data.path)):
+        traces = read_labels(data, judge.aspects)
     labelled = {aspect for trace in traces for aspect, labels in trace.labels.items() if set(labels) - {None}}
     if labelled.isdisjoint(judge.aspects):
         raise CasekitError(
             f"The data has labels for {', '.join(sorted(labelled)) or 'nothing'}, but the judge scores "
             f"{', '.join(judge.aspects)}. Set judge.aspects, or use other labels."
         )
-    return judge
+    return judge, traces
 
 
 def curating_judge(settings: JudgeSettings, judge: Judge, traces: Sequence[LabelledTrace]) -> Judge | None:
@@ -60,7 +60,9 @@ def curating_judge(settings: JudgeSettings, judge: Judge, traces: Sequence[Label
     return own if any(aspect in trace.labels for trace in traces for aspect in own.aspects) else None
 
 
-def labelled_traces(data: DataSettings, judge: JudgeSettings) -> tuple[list[LabelledTrace], list[Aspect]]:
+def labelled_traces(
+    data: DataSettings, judge: JudgeSettings, required: bool = True
+) -> tuple[list[LabelledTrace], list[Aspect]]:
     """Read labels, or another judge's scores, and the aspects that they are about."""
     if sources_of(data):
         raise CasekitError(
@@ -69,7 +71,7 @@ def labelled_traces(data: DataSettings, judge: JudgeSettings) -> tuple[list[Labe
     if scores := find_scores(str(data.path)):
         traces, aspects = read_teacher(scores, data.limit)
     else:
-        traces, aspects = read_labels(data, list(judge.aspects or ())), list(ASPECTS.values())
+        traces, aspects = read_labels(data, list(judge.aspects or ()), required), list(ASPECTS.values())
     if judge.aspects:
         known = {aspect.name: aspect for aspect in aspects}
         return traces, [

@@ -30,8 +30,7 @@ def _with_notes(verb: Callable[[Recipe], Result]) -> Callable[[Recipe], Result]:
 @_with_notes
 def agreement(recipe: Recipe) -> Result:
     arm = _one_arm(recipe)
-    traces, _ = stage.labelled_traces(arm.require_data(), arm.judge)
-    judge = stage.judge_for_labels(arm.judge, traces)
+    judge, traces = stage.judge_and_labels(arm.require_data(), arm.judge)
     settings, solutions = arm.curate_or_default, [(trace.question, trace.steps) for trace in traces]
     # `auto` takes the traces to be sound, which labelled ones are not, so here it has to be asked for.
     thresholds = _thresholds(settings, judge, solutions, settings.threshold == "auto")
