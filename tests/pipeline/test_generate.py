@@ -240,3 +240,9 @@ def test_a_field_sent_to_a_server_decides_a_result_whatever_its_name(taught, ser
     taught("curate", "arm=plain", "generate.engine_args.block_size=8")
     [stale] = taught("report", "arm=plain", "generate.engine_args.block_size=32")["out_of_date"]
     assert "generate.engine_args.block_size has changed" in stale["cause"]
+
+
+def test_what_was_curated_in_the_command_that_generated_it_is_current(taught):
+    taught("curate", "arm=pruned")
+    assert taught("curate", "arm=pruned")["arms"]["pruned"]["skipped"]
+    assert len(list(taught.out.glob("scores/*/judge.json"))) == 1
