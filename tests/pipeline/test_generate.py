@@ -246,3 +246,13 @@ def test_what_was_curated_in_the_command_that_generated_it_is_current(taught):
     taught("curate", "arm=pruned")
     assert taught("curate", "arm=pruned")["arms"]["pruned"]["skipped"]
     assert len(list(taught.out.glob("scores/*/judge.json"))) == 1
+
+
+def test_forcing_does_not_replace_the_rows_that_another_arm_reads(taught, server):
+    taught.recipe |= {"train": None, "evaluate": None}
+    taught("curate", "arm=plain")
+    taught.recipe["arms"]["pruned"] |= {"generate": None, "data": {"path": "out/arms/plain/dataset"}}
+    taught("curate")
+    with pytest.raises(Refused, match="first with arm=plain"):
+        taught("run", "--force")
+    assert len(server.bodies) == 8

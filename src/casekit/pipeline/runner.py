@@ -74,7 +74,7 @@ class Runner:
         self.workspace = Workspace(self.node.recipe, workers, judge)
         self.stages = stages_of(self.workspace, verb)
 
-    def check(self) -> None:
+    def check(self, forced: Sequence[Stage] = ()) -> None:
         """Raise now what would otherwise come after hours of judging or training."""
         recipe = self.workspace.recipe
         if self.workspace.workers.is_main:
@@ -83,7 +83,7 @@ class Runner:
             if self.verb == "run":
                 publishing.check_push(recipe)
         _check(self.stages)
-        refuse_replacing_sources(self.stages)
+        refuse_replacing_sources(self.stages, forced)
 
     @asking_once()
     def run(self, force: bool = False) -> dict[Stage, Result]:
@@ -97,7 +97,7 @@ class Runner:
             # Training asks no model, and forcing it must not judge its data again.
             if force and own != "train":
                 stack.callback(written_after.reset, written_after.set(workspace.workers.gather(time.time_ns())[0]))
-            self.check()
+            self.check(forced)
             self.node.require_fit(self.stages)
             self._claim_folder()
             unchecked = [each for each in self.stages if not each.is_ready or set(each.inputs) & set(forced)]

@@ -1,6 +1,6 @@
 """A recipe as a list of stages. `run`, each verb, `plan`, a smoke run and a launched process all walk this list."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from casekit.benchmarks.catalog import name_files
@@ -61,7 +61,7 @@ def stages_of(workspace: Workspace, verb: str) -> list[Stage]:
     return stages
 
 
-def refuse_replacing_sources(stages: Sequence[Stage]) -> None:
+def refuse_replacing_sources(stages: Sequence[Stage], forced: Collection[Stage]) -> None:
     """Refuse to replace what a stage of the same command reads."""
     replaced = {stage: [each.resolve() for each in stage.replaced] for stage in stages}
     first_read: dict[tuple[str, str, Path], int] = {}
@@ -78,7 +78,7 @@ def refuse_replacing_sources(stages: Sequence[Stage]) -> None:
                     f"{key} is what `{stage.name}` writes, so it would overwrite its own source. "
                     "Choose another output_dir, or another name for the arm."
                 )
-            if stage.why_not_current():
+            if stage in forced or stage.why_not_current():
                 raise CasekitError(
                     f"{key} of arm {name!r} is a result of {stage.trial.arm!r}, which this command would replace. "
                     f"Run each by itself, first with arm={stage.trial.arm}."
