@@ -256,3 +256,12 @@ def test_forcing_does_not_replace_the_rows_that_another_arm_reads(taught, server
     with pytest.raises(Refused, match="first with arm=plain"):
         taught("run", "--force")
     assert len(server.bodies) == 8
+
+
+@pytest.mark.parametrize("verb", ["score", "curate"])
+def test_a_teacher_is_not_asked_for_an_arm_that_the_verb_passes_over(taught, server, verb):
+    taught.recipe["arms"]["plain"] = {"generate": {"model": "other"}, "curate": None}
+    if verb == "score":
+        taught.recipe["arms"]["plain"]["curate"] = {"strategy": "none"}
+    assert list(taught(verb)["arms"]) == ["pruned"]
+    assert {body["model"] for body in server.bodies} == {"teacher"}

@@ -32,11 +32,10 @@ def stages_of(workspace: Workspace, verb: str) -> list[Stage]:
     generations = {
         name: [Generate(workspace, arm.trials(name))]
         for name, arm in arms.items()
-        if arm.generate and verb != "evaluate" and (arm.data or len(arms) == 1) and (arm.train or verb != "train")
+        if arm.generate and (arm.data or len(arms) == 1)
     }
-    stages: list[Stage] = [stage for [stage] in generations.values()]
-    if verb == "score":
-        return stages + [Score(workspace, arms[n].trials(n), generations.get(n, ())) for n in _to_score(arms)]
+    scored = _to_score(arms) if verb == "score" else []
+    stages: list[Stage] = [Score(workspace, arms[name].trials(name), generations.get(name, ())) for name in scored]
     curations = [
         Curate(workspace, trials, generations.get(name, ()))
         for name in _to_curate(arms, verb)
@@ -56,6 +55,8 @@ def stages_of(workspace: Workspace, verb: str) -> list[Stage]:
             from casekit.pipeline.evaluate import Evaluate
 
             stages.append(Evaluate(workspace, [trial], made))
+    read = {each for stage in stages for each in stage.inputs}
+    stages = [*(each for [each] in generations.values() if each in read or verb in ("run", "generate")), *stages]
     if not stages:
         raise CasekitError(_NOTHING_TO_DO[verb])
     return stages
