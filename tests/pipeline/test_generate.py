@@ -1,11 +1,13 @@
 """From questions to a student in one recipe."""
 
 import json
+from unittest.mock import patch
 
 import pyarrow.parquet as pq
 import pytest
 
 import casekit
+from casekit.runs.ray_executor import RayExecutor
 from tests.pipeline.experiment import Refused
 from tests.support.fake_server import FakeServer, Raw, asked, completion
 from tests.support.stages import in_accuracy
@@ -265,3 +267,11 @@ def test_a_teacher_is_not_asked_for_an_arm_that_the_verb_passes_over(taught, ser
         taught.recipe["arms"]["plain"]["curate"] = {"strategy": "none"}
     assert list(taught(verb)["arms"]) == ["pruned"]
     assert {body["model"] for body in server.bodies} == {"teacher"}
+
+
+def test_under_ray_a_model_with_a_token_cap_is_asked_from_this_process(taught, server):
+    pytest.importorskip("ray")
+    taught.recipe["generate"]["token_cap"] = 100_000
+    taught.recipe["judge"] = {key: taught.recipe["generate"][key] for key in ("model", "engine", "token_cap")}
+    with patch.object(RayExecutor, "map", side_effect=AssertionError):
+        assert taught("generate", "arm=plain", "ray.workers=2")["arms"]["plain"]["responses"] == 8

@@ -71,11 +71,6 @@ class Workspace:
             return self.launch
         if self.launch is not LOCAL:
             raise CasekitError("ray.workers and `accelerate launch` both share the judging. Use one of them.")
-        if arm.judge.token_cap:
-            raise CasekitError(
-                "judge.token_cap cannot be kept across Ray's workers, which may restart. A server needs no Ray: "
-                "set ray=null, and raise judge.concurrency."
-            )
         return RayExecutor(arm.ray)
 
     def join(self) -> None:
