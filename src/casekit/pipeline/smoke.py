@@ -173,11 +173,7 @@ def _apart(arm: Arm, folder: Path) -> Arm:
         return section.model_copy(update=update | store)
 
     apart: Arm = moved(arm)
-    # Naming the engine keeps that of the real folder, which an empty one might not get.
-    evaluate = apart.evaluate and apart.evaluate.model_copy(update={"engine": apart.evaluate.engine})
-    return apart.model_copy(
-        update={"output_dir": folder, "evaluate": evaluate, "wandb": None, "hub": None, "seeds": arm.seeds[:1]}
-    )
+    return apart.model_copy(update={"output_dir": folder, "wandb": None, "hub": None, "seeds": arm.seeds[:1]})
 
 
 def _small_curation(arm: Arm, rows: _Rows | None, model: str | None) -> Arm:
