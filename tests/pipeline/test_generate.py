@@ -275,3 +275,8 @@ def test_under_ray_a_model_with_a_token_cap_is_asked_from_this_process(taught, s
     taught.recipe["judge"] = {key: taught.recipe["generate"][key] for key in ("model", "engine", "token_cap")}
     with patch.object(RayExecutor, "map", side_effect=AssertionError):
         assert taught("generate", "arm=plain", "ray.workers=2")["arms"]["plain"]["responses"] == 8
+
+
+def test_a_run_that_only_generates_does_not_ask_for_a_report(taught):
+    result = taught("run", "arm=plain", "curate=null", "train=null", "evaluate=null")
+    assert result["generate"]["arms"]["plain"]["responses"] == 8 and "casekit report" not in taught.messages

@@ -39,7 +39,7 @@ def run(recipe: Recipe, force: bool = False) -> Result:
         "curate": {"arms": _curated(done)},
         "train": {"arms": _trained(done)},
         "evaluate": _pooled(recipe),
-        "report": _report(recipe) if is_main else None,
+        "report": _report(recipe) if is_main and any(stage.name != "generate" for stage in done) else None,
         "push": publishing.push_after_run(recipe) if is_main else None,
     }
 
