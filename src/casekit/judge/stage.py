@@ -15,6 +15,7 @@ from casekit.judge.fitted.fitting import fit_judge
 from casekit.judge.fitted.settings import FitSettings
 from casekit.judge.judge import Judge
 from casekit.judge.labels import LabelledTrace, read_labels
+from casekit.judge.scorers.fitted import FittedScorer
 from casekit.judge.scorers.registry import can_write, require_writing
 from casekit.judge.settings import JudgeSettings
 from casekit.judge.store import ScoreStore
@@ -22,7 +23,6 @@ from casekit.judge.validation.agreement import Judged, agreement, worst_disagree
 from casekit.judge.validation.outcomes import answer_tables
 from casekit.judge.validation.settings import AgreementSettings
 from casekit.notes import note
-from casekit.plugins import is_plugin
 from casekit.runs.files import read_json
 from casekit.runs.folder import JUDGE
 
@@ -35,12 +35,11 @@ def judge_and_labels(data: DataSettings, settings: JudgeSettings) -> tuple[Judge
     A chat model is asked about correctness too where that is labelled, and a fitted judge about all that it has.
     """
     traces, _ = labelled_traces(data, settings, required=False)
-    if settings.aspects is None and not is_plugin("scorers", settings.model) and (folder := find_fitted(settings)):
-        names = [aspect.name for aspect in FittedConfig.read(folder).aspects]
-        settings = settings.model_copy(update={"aspects": dict.fromkeys(names)})
     if settings.aspects is None and can_write(settings) and any("correctness" in trace.labels for trace in traces):
         settings = settings.model_copy(update={"aspects": dict.fromkeys(ASPECTS)})
     judge = Judge.from_settings(settings)
+    if settings.aspects is None and isinstance(judge.scorer, FittedScorer):
+        judge.scorer.aspects = judge.scorer.config.aspects
     judge.find_aspects(ScoredTrace.from_steps(trace.question, trace.steps) for trace in traces)
     if not find_scores(str(data.path)):
         traces = read_labels(data, judge.aspects)

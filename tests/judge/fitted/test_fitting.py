@@ -22,7 +22,7 @@ from casekit.judge.fitted.learning import Examples, train_head
 from casekit.judge.fitted.lexical import lexical_features
 from casekit.judge.fitted.settings import FitSettings
 from casekit.judge.settings import JudgeSettings
-from casekit.judge.stage import fit
+from casekit.judge.stage import fit, judge_and_labels
 from casekit.judge.validation.metrics import auc, folds_by_question
 from casekit.notes import collecting
 from tests.support.scripted import write_rows
@@ -134,6 +134,21 @@ def test_fitting_carries_on_from_a_fitted_judge(fitted, tmp_path):
     scores = judge.score_many([(row["question"], row["steps"]) for row in earlier])
     passes = np.array([row["relevance"] for row in earlier], dtype=bool).ravel()
     assert auc(passes, np.array([each["relevance"] for each in scores]).ravel()) > 0.9
+
+
+@pytest.fixture(scope="module")
+def with_clarity(tiny_model, tmp_path_factory):
+    """Labels that have an aspect of the user's, and the judge that was fitted to them."""
+    folder = tmp_path_factory.mktemp("clarity")
+    path = write_rows(folder / "labels.jsonl", [row | {"clarity": row["relevance"]} for row in labelled(8)])
+    judge = JudgeSettings(model=str(tiny_model()), aspects={"relevance": None, "clarity": "it is clear."})
+    return path, fit(DataSettings(path=path), judge, FitSettings(folds=2), folder)["judge"]
+
+
+def test_a_judge_is_measured_on_the_users_aspect_that_it_was_fitted_for(with_clarity):
+    path, model = with_clarity
+    judge, [trace, *_] = judge_and_labels(DataSettings(path=path), JudgeSettings(model=model))
+    assert list(judge.score(trace.question, trace.steps)) == list(trace.labels) == ["relevance", "clarity"]
 
 
 def test_fitting_again_keeps_the_earlier_judge(tiny_model, tmp_path):
