@@ -60,9 +60,9 @@ def curating_judge(settings: JudgeSettings, judge: Judge, traces: Sequence[Label
 
 
 def labelled_traces(
-    data: DataSettings, judge: JudgeSettings, required: bool = True
+    data: DataSettings, judge: JudgeSettings, own: Sequence[Aspect] = (), required: bool = True
 ) -> tuple[list[LabelledTrace], list[Aspect]]:
-    """Read labels, or another judge's scores, and the aspects that they are about."""
+    """Read labels, or another judge's scores, and the aspects that they are about. `own` are a fitted judge's."""
     if sources_of(data):
         raise CasekitError(
             "Labelled steps are not read from data.sources. Give data.path a file, or a glob of several."
@@ -70,7 +70,8 @@ def labelled_traces(
     if scores := find_scores(str(data.path)):
         traces, aspects = read_teacher(scores, data.limit)
     else:
-        traces, aspects = read_labels(data, list(judge.aspects or ()), required), list(ASPECTS.values())
+        known = ASPECTS | {aspect.name: aspect for aspect in own}
+        traces, aspects = read_labels(data, [*known, *(judge.aspects or ())], required), list(known.values())
     if judge.aspects:
         known = {aspect.name: aspect for aspect in aspects}
         return traces, [
@@ -158,7 +159,8 @@ def _best_of_n(judge: Judge, aspects: Collection[str]) -> Judge:
 
 
 def fit(data: DataSettings, judge: JudgeSettings, settings: FitSettings, output: Path) -> dict[str, Any]:
-    traces, aspects = labelled_traces(data, judge)
+    own = FittedConfig.read(base).aspects if (base := find_fitted(judge)) else ()
+    traces, aspects = labelled_traces(data, judge, own)
     for trace in traces:
         refuse_conversation(trace.question)
     fitted = fit_judge(traces, aspects, judge, settings, output / "states")

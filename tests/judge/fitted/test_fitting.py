@@ -151,6 +151,10 @@ def test_a_judge_is_measured_on_the_users_aspect_that_it_was_fitted_for(with_cla
     assert list(judge.score(trace.question, trace.steps)) == list(trace.labels) == ["relevance", "clarity"]
 
 
+def test_fitting_carries_on_with_the_users_aspect_that_the_base_has(with_clarity, tmp_path):
+    assert list(fit_to(*with_clarity, tmp_path)["held_out"]) == ["relevance", "clarity"]
+
+
 def test_fitting_again_keeps_the_earlier_judge(tiny_model, tmp_path):
     first = fit_to(write_rows(tmp_path / "first.jsonl", labelled(8)), tiny_model(), tmp_path)
     heads = Path(first["judge"], "heads.safetensors").read_bytes()
