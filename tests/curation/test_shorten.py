@@ -115,6 +115,14 @@ def test_a_final_answer_that_repeats_itself_is_not_cut():
     assert casekit.curate(rows, strategy="shorten").dataset[0]["attempt"] == rows[0]["attempt"]
 
 
+@pytest.mark.parametrize("form", ["\\boxed{%d}", "%d"])
+def test_cutting_a_loop_does_not_turn_a_right_answer_wrong(form):
+    right, wrong = (f"Adding the parts once more, the answer is {form % value}. " for value in (480, 240))
+    rows = [row("a", SOLUTION + END, attempt=(right + wrong) * 30 + right.strip(), gold="480", finish_reason="stop")]
+    [kept] = casekit.curate(rows, strategy="shorten", answers="right").dataset
+    assert casekit.inspect([rows[0] | {"attempt": kept["attempt"]}]).rows["answer"][0] == "right"
+
+
 def test_a_budget_out_of_reach_is_said(curated, caplog):
     assert thinking(curated([LEAN], strategy="shorten")) == {"lean": LEAN["thinking"]}
     assert "Only 0% of the tokens were removed" in caplog.text

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from casekit.benchmarks.marks import boxes
+from casekit.benchmarks.grading import stated_answer
 from casekit.data.loops import find_loops
 from casekit.data.scored import ScoredTrace
 from casekit.data.steps import TraceSteps
@@ -44,10 +44,5 @@ def _repeats(text: str) -> Iterator[Span]:
         while end < len(text) and text[start] == text[end] and text[end].isspace():
             start, end = start + 1, end + 1
         # A loose loop can have new text between its copies, and that may be where the answer is given.
-        if _last_box(text[:start] + text[end:]) == _last_box(text):
+        if stated_answer(text[:start] + text[end:], None, True) == stated_answer(text, None, True):
             yield start, end
-
-
-def _last_box(text: str) -> str | None:
-    found = boxes(text)
-    return found[-1].content if found else None
