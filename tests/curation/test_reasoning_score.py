@@ -47,6 +47,11 @@ def test_the_best_rated_rows_are_chosen_and_none_is_rated_twice(curated, rater, 
     assert (len(rater.prompts), done.judged) == (7, [])
 
 
+def test_the_cards_recipe_pins_the_commit_that_rated(curated, rater):
+    rater.identity = {"weights": "c" * 40}
+    assert curated(rows_of([2, 5]), size=1, **KEYS).record["origin"]["recipe"]["judge"]["revision"] == "c" * 40
+
+
 def test_rating_stops_once_nothing_can_win_and_chooses_the_rows_of_rating_all(curated, rater):
     rows = rows_of([3, 4, 5] * 70)
     lazy = curated(rows, size=5, **KEYS)

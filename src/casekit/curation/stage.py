@@ -20,6 +20,7 @@ from casekit.curation.filters.base import FilterContext
 from casekit.curation.filters.chain import Filtered, Filters
 from casekit.curation.filters.conversations import Conversations
 from casekit.curation.filters.length import WithinLimit
+from casekit.curation.models import AuxiliaryModel
 from casekit.curation.output import DECISIONS, DatasetRows, check_aspects, decision_rows
 from casekit.curation.plugins import CurationPlugin, PluginFilter, PluginStrategy
 from casekit.curation.readings import reader_fingerprint
@@ -30,6 +31,7 @@ from casekit.data.settings import DataSettings
 from casekit.data.trace import BadRow
 from casekit.engines.base import Backend
 from casekit.errors import CasekitError
+from casekit.judge.judge import commit_of
 from casekit.judge.labels import LabelledTrace, read_labels
 from casekit.judge.pool import Pool
 from casekit.judge.rubric import describe_rubric
@@ -141,7 +143,11 @@ class Curation:
     @property
     def uses_judge(self) -> bool:
         """Whether the recipe's judge has a say, by its scores or by its ratings."""
-        return self.judge is not None or any(model.role == "rater" for model in self.filters.models)
+        return self.judge is not None or self._rater is not None
+
+    @property
+    def _rater(self) -> AuxiliaryModel | None:
+        return next((model for model in self.filters.models if model.role == "rater"), None)
 
     def key(self, seed: int) -> str:
         """Hash all that decides the dataset."""
@@ -260,11 +266,10 @@ class Curation:
         return CurationRecord.model_validate(begun.begun() | fields)
 
     def _origin(self, record: CurationRecord, trial: Trial) -> dict[str, Any]:
-        settings = self.pool.judge.settings
-        rubric = describe_rubric(settings.revision) if record.chosen_by else None
+        rubric = describe_rubric(commit_of(self._rater.engine.identity)) if self._rater else None
         # The card's recipe has no `train` section to name the student whose tokens were counted.
         curate = self.settings.model_copy(update={"student": self.student.name}) if self.student else self.settings
-        sections = {"data": self.pool.source.settings, "judge": settings, "curate": curate}
+        sections = {"data": self.pool.source.settings, "judge": self.pool.judge.settings, "curate": curate}
         judge, seed = self.judge.describe() if self.judge else rubric, trial.seed if self.strategy.per_seed else None
         return dataset_origin(record, sections, self.strategy.meaning, judge, seed, self.settings.unused_keys)
 

@@ -178,12 +178,11 @@ class Judge:
 
     def describe(self) -> dict[str, Any]:
         """Describe the judge and its prompts for a dataset's card."""
-        identity, weights = self.identity, str(self.identity.get("weights"))
-        is_commit = self.settings.engine != "openai" and re.fullmatch("[0-9a-f]{40}", weights)
+        identity = self.identity
         rubric, prompt = identity.get("rubric"), self.scorer.prompt or "plain"
         asked = [prompts.step_message(rubric, "Q", ["A", "B"], 0)] if rubric else identity.get("prompts", [])
         return {
-            "revision": weights if is_commit and not identity.get("adapter") else None,
+            "revision": commit_of(identity),
             "heads": identity.get("heads"),
             "method": "function" if "function" in identity else self.settings.method,
             "aspects": self.aspects,
@@ -205,6 +204,12 @@ class Judge:
     @cached_property
     def _schedule(self) -> Schedule:
         return Schedule(self.scorer, self.store)
+
+
+def commit_of(identity: Mapping[str, Any]) -> str | None:
+    """Return the Hub commit that an engine of this identity runs, if that is known."""
+    is_known = identity.get("engine") != "openai" and not identity.get("adapter")
+    return weights if is_known and re.fullmatch("[0-9a-f]{40}", weights := str(identity.get("weights"))) else None
 
 
 def _reopen(settings: JudgeSettings, key: str, aspects: Sequence[Aspect], expected: str) -> Judge:
