@@ -122,6 +122,13 @@ def test_a_question_that_a_server_will_never_answer_counts_as_wrong_with_a_note(
         assert "filtered" in caplog.text and len(engine.prompts) == 4
 
 
+def test_a_server_that_refuses_every_question_gives_no_accuracy(script, run, trial, caplog):
+    script("model", lambda prompt: Failure("system messages are not supported", permanent=True))
+    with pytest.raises(CasekitError, match="No question got a response"):
+        run("model", system_prompt="Be brief.")
+    assert "not supported" in caplog.text and not trial.results.exists()
+
+
 def test_a_failed_generation_is_not_a_wrong_answer(script, run):
     engine = script(
         "model", lambda prompt: Failure("the server is down") if len(engine.prompts) == 2 else solve(prompt)

@@ -143,6 +143,8 @@ class ModelResponses:
             replies = generator.replies(groups, sampling, "Generating", forcing, check, serves)
         replies = [reply if serves(reply) else Failure("it has no probabilities") for reply in replies]
         account_for_failures(replies, "count as wrong")
+        if not any(isinstance(reply, Generation) for reply in replies):
+            raise CasekitError(f"No question got a response from {self.model}. See the warnings; --force asks again.")
         return [reply if isinstance(reply, Generation) else _NO_ANSWER for reply in replies]
 
     def _forcing(self, budget: int) -> BudgetForcing:
