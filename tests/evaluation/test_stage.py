@@ -129,6 +129,11 @@ def test_a_server_that_refuses_every_question_gives_no_accuracy(script, run, tri
     assert "not supported" in caplog.text and not trial.results.exists()
 
 
+def test_one_refusal_does_not_cost_a_benchmark_its_length_in_tokens(script, run):
+    script("model", lambda prompt: "It is 2." if number_in(prompt) else Failure("filtered", permanent=True))
+    assert {unit: each["value"] for unit, each in run("model")["length"].items()} == {"characters": 6, "tokens": 2.25}
+
+
 def test_a_failed_generation_is_not_a_wrong_answer(script, run):
     engine = script(
         "model", lambda prompt: Failure("the server is down") if len(engine.prompts) == 2 else solve(prompt)

@@ -114,7 +114,7 @@ class ModelResponses:
             replace(
                 Sample.of(name, trial.seed, question, number, answer.thinking, answer.attempt, not answer.is_finished),
                 at_token_limit=reply.finish == "length",
-                tokens=None if reply is _NO_ANSWER else reply.tokens,
+                tokens=reply.tokens,
                 confidence=reply.confidence,
             )
             for ((name, question), number), reply, answer in zip(
