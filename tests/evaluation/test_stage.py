@@ -118,7 +118,7 @@ def test_a_question_that_a_server_will_never_answer_counts_as_wrong_with_a_note(
     engine = script("model", lambda prompt: solve(prompt) if number_in(prompt) else Failure("filtered", permanent=True))
     for _ in range(2):
         caplog.clear()
-        assert run("model")["outcomes"] == {"right": 3, "wrong": 0, "cut_off": 0, "unparseable": 1}
+        assert run("model")["outcomes"] == {"right": 3, "wrong": 0, "cut_off": 1, "unparseable": 0}
         assert "filtered" in caplog.text and len(engine.prompts) == 4
 
 
@@ -132,6 +132,18 @@ def test_a_server_that_refuses_every_question_gives_no_accuracy(script, run, tri
 def test_one_refusal_does_not_cost_a_benchmark_its_length_in_tokens(script, run):
     script("model", lambda prompt: "It is 2." if number_in(prompt) else Failure("filtered", permanent=True))
     assert {unit: each["value"] for unit, each in run("model")["length"].items()} == {"characters": 6, "tokens": 2.25}
+
+
+def test_a_filtered_reply_counts_alike_from_a_server_and_from_its_log(script, run, tmp_path):
+    script("model", lambda prompt: "It is 2." if number_in(prompt) else Failure("filtered", permanent=True))
+    rows = [
+        {"question": f"What is {n} + 1?", "answer": n + 1, "response": "It is 2.", "finish_reason": "stop"}
+        for n in range(4)
+    ]
+    rows[0] |= {"response": "", "finish_reason": "content_filter"}
+    asked, logged = run("model"), run(outputs=write_jsonl(tmp_path / "log.jsonl", rows))
+    for key in ("outcomes", "truncated", "at_token_limit", "thinking_unclosed"):
+        assert asked[key] == logged[key]
 
 
 def test_a_failed_generation_is_not_a_wrong_answer(script, run):

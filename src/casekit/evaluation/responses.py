@@ -51,7 +51,8 @@ def messages_for(question: Question, settings: EvaluateSettings) -> list[Message
     return [{"role": "system", "content": system}, asked] if (system := system_prompt(settings)) else [asked]
 
 
-_NO_ANSWER = Generation("", "stop", 0, confidence=0.0)
+_NO_ANSWER = Generation("", "length", 0, confidence=0.0)
+"""Stands for a refused reply, which is cut off, though at no token limit."""
 _FORCING_KEYS = {"thinking_budget", "waits", "thinking_format"}
 _SHOWN_KEYS = {"temperature", "top_p", "max_tokens", "thinking", "samples", "limit", "guidance", *_FORCING_KEYS}
 
@@ -113,7 +114,7 @@ class ModelResponses:
         return [
             replace(
                 Sample.of(name, trial.seed, question, number, answer.thinking, answer.attempt, not answer.is_finished),
-                at_token_limit=reply.finish == "length",
+                at_token_limit=None if reply is _NO_ANSWER else reply.finish == "length",
                 tokens=reply.tokens,
                 confidence=reply.confidence,
             )
