@@ -379,3 +379,9 @@ def test_a_thinking_that_only_the_response_column_has_is_not_lost():
     row = {"messages": [ASKED, OPENAI[-1], ASKED, {"role": "assistant", "content": "Four."}], "response": THOUGHT}
     with pytest.raises(casekit.CasekitError, match="'response' holds"):
         list(read_traces([row]))
+
+
+@pytest.mark.parametrize("beside", [{}, {"question": ASKED["content"]}])
+def test_the_reply_in_messages_does_not_stand_in_for_an_empty_response(beside):
+    with pytest.raises(casekit.CasekitError, match="the response is empty"):
+        list(read_traces([{"messages": [ASKED, OPENAI[-1]], "response": "", **beside}]))

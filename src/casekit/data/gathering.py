@@ -98,10 +98,13 @@ def conversation_of(row: Row, columns: Columns) -> Gathered | None:
 def exchange_of(row: Row, columns: Columns) -> Gathered:
     """Gather a row that has to be one exchange, so that a log of calls beside its question and response is not read."""
     cells = _Cells(row, columns)
-    is_written_out = "question" in cells.bare and cells.reply_field() in ("attempt", "response")
+    field = cells.reply_field()
+    is_written_out = "question" in cells.bare and field in ("attempt", "response")
     if is_written_out and roles_of(cells.turns.get("messages", ())).count("user") < 2:
         cells.turns.pop("messages", None)
-    return _gather(cells)
+    gathered = _gather(cells)
+    # An empty response is still the model's, and the reply in the messages may be the reference.
+    return gathered._replace(reply=[]) if field and cells.bare[field] == "" else gathered
 
 
 def _gather(cells: _Cells) -> Gathered:
