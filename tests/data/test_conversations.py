@@ -385,3 +385,12 @@ def test_a_thinking_that_only_the_response_column_has_is_not_lost():
 def test_the_reply_in_messages_does_not_stand_in_for_an_empty_response(beside):
     with pytest.raises(casekit.CasekitError, match="the response is empty"):
         list(read_traces([{"messages": [ASKED, OPENAI[-1]], "response": "", **beside}]))
+
+
+@pytest.mark.parametrize("messages", [OPENAI[:-1], [ASKED, OPENAI[-1], ASKED], OPENAI], ids=["result", "user", "reply"])
+@pytest.mark.parametrize(
+    "others", [[], [{"id": "b", "question": "2 + 2?", "thinking": "Add them up.", "attempt": "4."}]]
+)
+def test_traces_in_memory_read_back_as_they_were(messages, others):
+    traces = list(read_traces([{"id": "a", "messages": messages, "tools": TOOLS}, *others]))
+    assert list(read_traces(traces)) == traces

@@ -69,11 +69,9 @@ def as_location(data: Data) -> str:
 
 def _as_json(row: Any, where: str) -> str:
     if isinstance(row, Trace):
-        own = {
-            name: value
-            for name, value in vars(row).items()
-            if name not in ("columns", "turns", "thinking_only") and value not in (None, ())
-        }
+        # A conversation's last reply is in its messages. Beside them it would be read as a further one.
+        left = ("columns", "turns", "thinking_only", *("thinking", "attempt") * bool(row.turns))
+        own = {name: value for name, value in vars(row).items() if name not in left and value not in (None, ())}
         if row.thinking_only and not row.attempt:
             del own["attempt"]
         own |= {"messages": row.messages, "tools": row.tools} if row.turns else {}
