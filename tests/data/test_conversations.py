@@ -394,3 +394,14 @@ def test_the_reply_in_messages_does_not_stand_in_for_an_empty_response(beside):
 def test_traces_in_memory_read_back_as_they_were(messages, others):
     traces = list(read_traces([{"id": "a", "messages": messages, "tools": TOOLS}, *others]))
     assert list(read_traces(traces)) == traces
+
+
+@pytest.mark.parametrize("after", ["", "<|im_end|>", "\n<tool_response>SECRET</tool_response>\nTwelve."])
+@pytest.mark.parametrize("in_messages", [True, False])
+def test_calls_of_the_tools_that_a_prompt_lists_are_calls(after, in_messages):
+    system, reply = f"<tools>{json.dumps(TOOLS)}</tools>", TAGGED + after
+    turns = {"messages": [ASKED, {"role": "assistant", "content": reply}]}
+    [trace] = read_traces(
+        [{"system": system} | (turns if in_messages else {"question": "How many?", "response": reply})]
+    )
+    assert len(trace.turns[2].calls) == 2 and "SECRET" not in trace.flat.attempt

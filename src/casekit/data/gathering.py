@@ -87,7 +87,7 @@ class _Cells:
 def conversation_of(row: Row, columns: Columns) -> Gathered | None:
     """Gather the row, or return None if it is a single exchange without tools."""
     cells, has_tools = _Cells(row, columns), "tools" in columns and bool(parse_list(row[columns["tools"]]))
-    if cells.turns or has_tools:
+    if cells.turns or has_tools or any(isinstance(each, str) and "<tools>" in each for each in cells.bare.values()):
         # Such a row is found to be bad when it is read as an exchange.
         with suppress(CasekitError):
             gathered = _gather(cells)

@@ -57,7 +57,7 @@ def is_one_exchange(items: Sequence[Item]) -> bool:
     ):
         return False
     *asked, last = [str(item.get("content") or item.get("value")) for item in items] or [""]
-    return not (last.rstrip().endswith("</tool_call>") and any("<tools>" in text for text in asked))
+    return not (any("<tools>" in text for text in asked) and _TAGGED_CALL.search(last))
 
 
 def is_assistants(item: Item) -> bool:
