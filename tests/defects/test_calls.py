@@ -70,3 +70,8 @@ def test_the_filter_records_the_call_and_conversations_that_only_end_alike_are_n
     done = casekit.curate([sound, faulty, direct, sound, blundering()], strategy="none", drop_defects=True)
     assert list(done.decisions["reason"]) == ["defect: bad_arguments", "defect: duplicate"]
     assert '"item": 3' in done.decisions[0]["text"]
+
+
+def test_a_prompts_tools_count_beside_the_rows():
+    asked = {"role": "user", "content": '<tools>\n{"name": "sell"}\n</tools> How many?'}
+    assert defects(tagged('{"name": "sell", "arguments": {}}'), asked=asked) == []

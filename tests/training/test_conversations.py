@@ -217,3 +217,14 @@ def test_a_result_whose_id_matches_no_call_keeps_the_calls_name(student_of):
     student = student_of("gemma4")
     prompt = student.tokenizer.decode(trained_turns(row, student)[0][-1][0])
     assert "response:stock" in prompt and "response:unknown" not in prompt
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr])
+def test_tools_that_the_prompt_lists_are_not_listed_again(student_of, written):
+    messages = [
+        {"role": "system", "content": f"<tools>\n{written(TOOLS)}\n</tools> Call them in <tool_call> tags."},
+        {"role": "user", "content": "How many?"},
+        {"role": "assistant", "content": '<tool_call>\n{"name": "stock", "arguments": {}}\n</tool_call>'},
+    ]
+    [trace] = casekit.read_traces([{"messages": messages, "tools": TOOLS}])
+    assert student_of("qwen3").chat.prompt_of(trace).count("stock") == messages[0]["content"].count("stock")

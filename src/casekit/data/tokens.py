@@ -19,6 +19,7 @@ from casekit.data.formats import opened_format
 from casekit.data.templates import own_format, rest_of_header, with_stopped_clock
 from casekit.data.tool_template import ToolTemplate
 from casekit.data.trace import Message, Trace, Turn
+from casekit.data.turns import listed_tools, schemas_of
 from casekit.errors import CasekitError
 
 if TYPE_CHECKING:
@@ -144,8 +145,8 @@ class ChatTokenizer:
 def _unlisted_tools(trace: Trace) -> Sequence[Any]:
     """Return the tools for the template to list. Where calls are written as tags, the prompt may list them itself."""
     prompt = f"{trace.system or ''}{trace.questions[0]}"
-    names = (tool.get("function", {}).get("name") for tool in trace.tools)
-    return () if "<tool_call>" in prompt and all(f'"{name}"' in prompt for name in names) else trace.tools
+    is_listed = "<tool_call>" in prompt and schemas_of(trace.tools).keys() <= listed_tools(prompt).keys()
+    return () if is_listed else trace.tools
 
 
 def _alias_of(token: AddedToken, alias: str) -> AddedToken:

@@ -33,6 +33,7 @@ _TAGGED_CALL = re.compile(r"<tool_call>(?:\s|\\n)*+((?:\{|<function=)(?:(?!<tool
 _INLINE_RESULTS = re.compile(
     r"(?<=</tool_call>)((?:\s*+<tool_response>(?:(?!<tool_response>).)*?</tool_response>)+)", re.S
 )
+_LISTED_TOOLS = re.compile(r"<tools>\s*+([\[{](?:(?!<tools>).)*?)</tools>", re.DOTALL)
 _PART_TYPES = re.compile(r"(?:input_|output_)?(?:text|image|audio)(?:_url)?")
 
 
@@ -136,6 +137,23 @@ def read_tools(value: Any) -> tuple[dict[str, Any], ...]:
     if not all(isinstance(each, dict) and (each.get("name") or each.get("type")) for each in tools):
         return ()
     return tuple(map(_tool, tools))
+
+
+def listed_tools(prompt: str) -> dict[str, Any]:
+    """Return the schemas of the tools that a prompt lists itself, as one does that asks for calls in tags."""
+    tools: tuple[Item, ...] = ()
+    for listed in _LISTED_TOOLS.findall(prompt):
+        objects = re.sub(r"\}\s*\n(?=\{)", "},", listed)
+        tools = read_tools(parse_list(objects if objects.startswith("[") else f"[{objects}]")) or tools
+    return schemas_of(tools)
+
+
+def schemas_of(tools: Iterable[Item]) -> dict[str, Any]:
+    """Return each tool's schema by its name."""
+    functions = (
+        tool["function"] if isinstance(tool.get("function"), dict) else {"name": tool["type"]} for tool in tools
+    )
+    return {str(function.get("name")): function.get("parameters") for function in functions}
 
 
 def _tool(tool: Item) -> Item:

@@ -1,7 +1,6 @@
 """The checks of a conversation's tool calls. Each yields evidence for every call that has its defect."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -11,14 +10,12 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from casekit.data.cells import parse_list
 from casekit.data.trace import Call, Trace, Turn, results_of
-from casekit.data.turns import read_tools
+from casekit.data.turns import listed_tools, schemas_of
 from casekit.defects.evidence import Evidence
 
 # A stranger's regular expression can take for ever to match.
 _Validator = validators.extend(Draft202012Validator, dict.fromkeys(["pattern", "patternProperties"], lambda *_: ()))
-_LISTED_TOOLS = re.compile(r"<tools>\s*+([\[{](?:(?!<tools>).)*?)</tools>", re.DOTALL)
 
 
 def unknown_tool(trace: Trace) -> Iterator[Evidence]:
@@ -66,16 +63,7 @@ def _calls(trace: Trace) -> Iterator[tuple[int, Call, Turn | None]]:
 
 
 def _definitions(trace: Trace) -> dict[str, Any]:
-    """Return each tool's schema by its name. Where calls are written as tags, the prompt may list the tools."""
-    tools = trace.tools
-    if not tools and any(turn.has_tags for turn in trace.turns):
-        for listed in _LISTED_TOOLS.findall(f"{trace.system or ''}{trace.question}"):
-            objects = re.sub(r"\}\s*\n(?=\{)", "},", listed)
-            tools = read_tools(parse_list(objects if objects.startswith("[") else f"[{objects}]")) or tools
-    functions = (
-        tool["function"] if isinstance(tool.get("function"), dict) else {"name": tool["type"]} for tool in tools
-    )
-    return {str(function.get("name")): function.get("parameters") for function in functions}
+    return listed_tools(f"{trace.system or ''}{trace.question}") | schemas_of(trace.tools)
 
 
 def _fault(arguments: Any, schema: Any) -> str | None:

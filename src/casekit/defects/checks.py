@@ -16,7 +16,7 @@ from casekit.defects.prose import unquoted
 
 Check = Callable[[Trace], Evidence | None]
 
-VERSION = 4
+VERSION = 5
 """Goes up whenever a check or a signature changes, so that stored results are made again."""
 
 _MODELS = (
