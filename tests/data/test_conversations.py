@@ -405,3 +405,11 @@ def test_calls_of_the_tools_that_a_prompt_lists_are_calls(after, in_messages):
         [{"system": system} | (turns if in_messages else {"question": "How many?", "response": reply})]
     )
     assert len(trace.turns[2].calls) == 2 and "SECRET" not in trace.flat.attempt
+
+
+@pytest.mark.parametrize("copy", ["", "<think>Count them.</think>"])
+def test_tags_around_a_turns_thinking_are_removed_as_in_one_exchange(copy):
+    reply = {"role": "assistant", "content": f"{copy}Twelve.", "reasoning": "<think>Count them.</think>"}
+    single, longer = read_traces([{"messages": [ASKED, reply]}, {"messages": [*OPENAI[:-1], reply]}])
+    assert single.thinking == longer.thinking == "Count them."
+    assert "Count" not in json.dumps(longer.turns[-1].with_thinking("Add.").message)

@@ -71,7 +71,8 @@ class Turn:
     def with_thinking(self, thinking: str) -> "Turn":
         """Put another thinking where the message has its own."""
         message, content = dict(self.message), self.message.get("content") or ""
-        if keys := [key for key in THINKING_KEYS if str(message.get(key) or "").split() == self.thinking.split()]:
+        own = "".join(self.thinking.split())
+        if keys := [key for key in THINKING_KEYS if own in "".join(str(message.get(key) or "").split())]:
             message |= dict.fromkeys(keys, thinking)
         if self.thinking in content.removesuffix(self.text):
             message["content"] = content.replace(self.thinking, thinking, 1)

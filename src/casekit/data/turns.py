@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from casekit.data.cells import parse_list
 from casekit.data.conversation import is_conversation, read_content, roles_of, speaker_of
-from casekit.data.delimiters import split_verbatim
+from casekit.data.delimiters import bare_thinking, split_verbatim
 from casekit.data.endings import as_flag
 from casekit.data.fields import is_content_parts
 from casekit.data.formats import THINKING_FORMATS, TextFormat
@@ -292,7 +292,7 @@ def _turn(message: Item, formats: Sequence[TextFormat]) -> Turn:
         has_tags = role != "system" and text.lstrip().startswith("<tool_response>")
         return Turn(message, "tool" if has_tags else role, text, has_tags=has_tags)
     reply = split_verbatim(text, formats=formats)
-    thinking = one_thinking(_thinking_beside(message), reply.thinking)
+    thinking = one_thinking(bare_thinking(_thinking_beside(message), formats), reply.thinking)
     if listed := message.get("tool_calls"):
         calls = tuple(_call(each["function"], each.get("id")) for each in listed)
         return Turn(message, role, reply.attempt, thinking, calls)
