@@ -117,3 +117,13 @@ def test_decimal_commas_in_a_spreadsheet_are_refused(tmp_path):
     (tmp_path / "fragen.csv").write_text("question;answer\nA?;12,000\nB?;0,125\nC?;1234,5\nD?;1, 2\n")
     with pytest.raises(CasekitError, match="2 gold answers, such as 0,125"):
         load_benchmarks([str(tmp_path / "fragen.csv")])
+
+
+@pytest.mark.parametrize("gold", ["B", "(b)", "B.", "$B$", "\\textbf{(B)}"])
+@pytest.mark.parametrize(
+    "asked", [{"question": "Which?\nA) Oslo\nB) Rome"}, {"question": "Which?", "A": "Oslo", "B": "Rome"}]
+)
+def test_a_gold_letter_is_spelt_alike_wherever_the_options_are(tmp_path, asked, gold):
+    (file := tmp_path / "cities.jsonl").write_text(json.dumps(asked | {"answer": gold}))
+    [question] = load_benchmarks([str(file)])[0].questions
+    assert (question.gold, question.choices) == ("B", ("Oslo", "Rome"))

@@ -18,12 +18,12 @@ from casekit.benchmarks.time_limit import verify_in_time
 from casekit.data.conversation import split_echo
 from casekit.data.delimiters import without_answer_tags
 from casekit.data.endings import Ending, ending_of, shown_finish, split_reply
-from casekit.data.options import gold_letter
+from casekit.data.options import gold_letter, letter_in
 from casekit.data.trace import FinishReason
 from casekit.errors import CasekitError
 from casekit.notes import note
 
-VERSION = 5
+VERSION = 6
 """Raise it with any change that moves grades, so that stored results are graded again."""
 
 Outcome = Literal["right", "wrong", "cut_off", "unparseable"]
@@ -32,7 +32,6 @@ Gold = str | int | float | Decimal | Fraction
 
 _BARE_ANSWER = re.compile(r"(?!1\.\Z)[!-<>-~]+(?<!:)")
 """One word of ASCII that is no equation, heading or first item of a list."""
-_LETTER = re.compile(r"\$?(?:\\text(?:bf)?\{)? ?\(?([A-J])\)? ?\}?\$?")
 
 
 @dataclass(frozen=True)
@@ -145,4 +144,4 @@ def with_math_verify(own: Grade, response: str, gold: str) -> Grade:
 
 def choice_letter(gold: str) -> str | None:
     """Return the letter of a gold answer that names an option."""
-    return letter[1] if (letter := _LETTER.fullmatch(gold)) else None
+    return letter if (letter := letter_in(gold)).isupper() else None

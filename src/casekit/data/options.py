@@ -18,7 +18,8 @@ LETTERS = ascii_uppercase[:10]
 """As many as MMLU-Pro has options."""
 _LM_EVAL_PROMPT = "arguments.gen_args_0.arg_0"
 _MARK = "[.):．、）：]"
-_LETTER = re.compile(r"\(?[a-jA-J]\)?")
+# A small letter in LaTeX is a variable.
+_LETTER = re.compile(r"(?:\$?(?:\\text(?:bf)?\{)? ?\(?([A-J])\)? ?\}?\$?|\(?([a-j])\)?)\.?")
 _OPTION_KEY = re.compile(r"(?i:option|choice|answer|op)[ _]?\w")
 _OPTION_LINE = re.compile(r"^ *\(?([A-J])[.):] *(\S.*)", re.MULTILINE)
 
@@ -56,7 +57,7 @@ class OptionColumns:
         return self._in_columns(row, gold) or options_in(str(value_at(row, _LM_EVAL_PROMPT)), gold)
 
     def _in_columns(self, row: Mapping[str, Any], gold: str) -> tuple[str, ...] | None:
-        is_letter = bool(_LETTER.fullmatch(gold.rstrip(".")))
+        is_letter = bool(letter_in(gold))
         if self.listed:
             value = parse_list(value_at(row, self.listed))
             return _texts(value) if value and not _is_servers(value, gold, is_letter) else None
@@ -82,6 +83,11 @@ def _is_servers(value: Any, gold: str, is_letter: bool) -> bool:
     return bool(keys & {"message", "finish_reason", "logprobs"}) or (keys - {"index"} == {"text"} and not is_named)
 
 
+def letter_in(gold: str) -> str:
+    """Return the letter that is all of a gold answer, in its own case, or nothing."""
+    return letter[1] or letter[2] if (letter := _LETTER.fullmatch(gold)) else ""
+
+
 def options_in(question: str, gold: str) -> tuple[str, ...] | None:
     """Return the options that a question lists last, a line each, if the gold answer is the letter of one."""
     texts: list[str] = []
@@ -90,7 +96,7 @@ def options_in(question: str, gold: str) -> tuple[str, ...] | None:
             texts = []
         if letter == ascii_uppercase[len(texts)]:
             texts.append(without_end_tokens(text).strip())
-    is_chosen = _LETTER.fullmatch(gold) and gold.strip("()").upper() in ascii_uppercase[: len(texts)]
+    is_chosen = letter_in(gold).upper() in list(LETTERS[: len(texts)])
     return tuple(texts) if is_chosen and len(texts) > 1 else None
 
 
@@ -114,8 +120,8 @@ def before_options(question: str) -> str:
 
 
 def gold_letter(gold: str, choices: Sequence[str]) -> str:
-    letters, bare = list(LETTERS[: len(choices)]), gold.strip("().")
-    if bare in letters or (bare.upper() in letters and gold not in choices):
+    letters, bare = list(LETTERS[: len(choices)]), letter_in(gold)
+    if gold in letters or (bare.upper() in letters and gold not in choices):
         return bare.upper()
     # A small number could be a text, or a place counted from 0 or from 1.
     if choices.count(gold) == 1 and not (gold.isdecimal() and float(gold) <= len(choices)):
