@@ -77,7 +77,7 @@ def test_brackets_in_choices_are_kept(load):
     [
         ([{"text": "Half?", "answer": 1}], "needs a `question` and an `answer` column"),
         ([{"question": "A?", "answer": 1}, {"question": "B?", "answer": None}], "line 2.*no gold answer"),
-        ([{"question": " ", "answer": 1}], "line 1.*'question' is empty"),
+        ([{"question": " ", "answer": 1}], "line 1.*the question is empty"),
         ([{"question": "A?", "answer": 1}, {"question": "A?", "answer": 2}], "line 2.*another answer"),
         ([{"question": "A?", "choices": ["1", "0"], "answer": 1}], "Give its letter, A to B"),
     ],

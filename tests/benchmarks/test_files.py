@@ -127,3 +127,10 @@ def test_a_gold_letter_is_spelt_alike_wherever_the_options_are(tmp_path, asked, 
     (file := tmp_path / "cities.jsonl").write_text(json.dumps(asked | {"answer": gold}))
     [question] = load_benchmarks([str(file)])[0].questions
     assert (question.gold, question.choices) == ("B", ("Oslo", "Rome"))
+
+
+def test_a_question_about_an_image_is_refused(tmp_path):
+    row = {"question": "<image> How many sides?", "images": ["shape.png"], "answer": "3"}
+    (file := tmp_path / "shapes.jsonl").write_text(json.dumps(row))
+    with pytest.raises(CasekitError, match="only text is read"):
+        load_benchmarks([str(file)])

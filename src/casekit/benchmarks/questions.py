@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from casekit.benchmarks.grading import gold_answer
 from casekit.data.asking import Asking
-from casekit.data.building import question_of
+from casekit.data.building import build_trace
 from casekit.data.columns import KNOWN_NAMES, WHOLE_QUESTION, ColumnMapping
-from casekit.data.fields import as_label, check_size, refuse_total, value_at
+from casekit.data.fields import as_label, check_size, refuse_media, value_at
 from casekit.data.options import gold_letter, options_in, with_options
 from casekit.data.text_files import CSV_SUFFIXES, format_suffix
 from casekit.errors import CasekitError
@@ -86,9 +86,9 @@ class QuestionReader:
 
     def read(self, row: Row) -> Question:
         row = {**row, **{name: value_at(row, name) for name in (self._question, self._gold)}}
-        row[self._question] = question_of(row, self._question)
-        refuse_total(row[self._question], row)
-        question = self._asking.with_story(_text(row, self._question), row)
+        trace = build_trace("", row, {"question": self._question}, {}, opened=False, formats=())
+        refuse_media(row, trace)
+        question = self._asking.with_story(trace.question.strip(), row)
         check_size(question, "", "", None)
         if self.is_gpqa:
             # Ordered by a hash of the question: the same in every run, and different between questions.

@@ -118,11 +118,6 @@ def response_of(row: Row, columns: Columns) -> str:
     return ""
 
 
-def question_of(row: Row, column: str) -> str:
-    """Return the user's text of a question that may be a list of turns, or already templated."""
-    return _texts(exchange_of(row, {"question": column}))[1]
-
-
 def _texts(gathered: Gathered) -> tuple[str, str, str, str]:
     """Return the system prompt, the question, the reply and the thinking beside that."""
     prompt, reply, field, *_ = gathered
