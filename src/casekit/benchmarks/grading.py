@@ -1,6 +1,5 @@
 """Grading a response: take its final part, set the asides apart, find its answer, and compare that with the gold."""
 
-import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from casekit.benchmarks.time_limit import verify_in_time
 from casekit.data.conversation import split_echo
 from casekit.data.delimiters import without_answer_tags
 from casekit.data.endings import Ending, ending_of, shown_finish, split_reply
+from casekit.data.fields import as_label
 from casekit.data.options import gold_letter, letter_in
 from casekit.data.trace import FinishReason
 from casekit.errors import CasekitError
@@ -84,9 +84,8 @@ def stated_answer(text: str, choices: Sequence[str] | None, marked_only: bool) -
 
 def gold_answer(gold: Gold | None) -> str:
     """Return the bare answer, also of a worked solution that ends in `#### 18` or has a box."""
-    if gold is None or not str(gold).strip() or (isinstance(gold, float) and math.isnan(gold)):
+    if not (text := (as_label(gold) or "").strip()):
         raise CasekitError("There is no gold answer to grade against. Give one, or leave the question out.")
-    text = format(Decimal(str(gold)).normalize(), "f") if isinstance(gold, float) else str(gold).strip()
     if boxes(text):
         return ", ".join(marked_value(text))
     return text.rpartition("####")[2].strip() or text

@@ -82,7 +82,7 @@ def as_label(value: Any) -> str | None:
         return as_label(value[0]) if value else None
     if isinstance(value, float):
         # A column of integers with a gap is often saved as floats, and a grader reads 1e-05 as a multiple of e.
-        return None if math.isnan(value) else format(Decimal(repr(value)).normalize(), "f")
+        return None if math.isnan(value) else format(Decimal(str(value)).normalize(), "f")
     if isinstance(value, list | dict):
         return as_json(value)
     return None if value is None or not str(value).strip() else str(value)
