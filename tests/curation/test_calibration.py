@@ -1,5 +1,7 @@
+import json
 import logging
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,6 +58,15 @@ def test_labels_come_first_and_only_for_their_aspect(curated, tmp_path, caplog):
     assert 0.6 < result.record["thresholds"]["relevance"] <= 0.8
     assert (coherence["source"], coherence["threshold"], coherence["caught"]) == ("injected faults", 0, 0)
     assert "On coherence the judge does not clearly beat chance" in caplog.text
+
+
+def test_labels_that_were_picked_as_mistakes_do_not_condemn_the_judge(curated, tmp_path):
+    rows = [json.loads(line) for line in Path(labelled(tmp_path / "labels.jsonl", 12)).read_text().splitlines()]
+    drawn = [{"aspect": "relevance", "step": step} for step in range(len(rows[0]["steps"]))]
+    wrong = [row | {"relevance": [each if each is None else 1 - each for each in row["relevance"]]} for row in rows]
+    marks = [row | {"drawn_at_random": []} for row in wrong] + [row | {"drawn_at_random": drawn} for row in rows]
+    result = curated(ROWS, threshold="auto", labels=write_rows(tmp_path / "marks.jsonl", marks))
+    assert result.summary["calibration"]["relevance"]["caught"] == 1
 
 
 def test_a_few_corrections_do_not_set_a_threshold(tmp_path):

@@ -22,6 +22,7 @@ from casekit.judge.labels import LabelledTrace, group_of, read_labels
 from casekit.judge.pool import Pool
 from casekit.judge.scorers.base import GenerativeScorer
 from casekit.judge.scorers.next_token import OnePassScorer
+from casekit.judge.validation.agreement import drawn_only
 from casekit.judge.validation.metrics import Flags, Scores, best_threshold, detection, held_out_verdicts, macro_f1
 from casekit.notes import note
 from casekit.stats import Rows, bootstrap_metrics, shown
@@ -42,9 +43,9 @@ class Observation(NamedTuple):
     score: float | None
 
 
-def sample_of(pool: Pool, seed: int, copies: Decontaminate | None) -> list[Solution]:
-    """Draw the traces to calibrate on. None is one that decontamination removes, which no model may be shown."""
-    return pool.sample(SAMPLE, seed, but=copies.removal if copies else None)
+def sample_of(pool: Pool, seed: int, copies: Decontaminate | None, size: int = SAMPLE) -> list[Solution]:
+    """Draw traces to plant faults in. None is one that decontamination removes, which no model may be shown."""
+    return pool.sample(size, seed, but=copies.removal if copies else None)
 
 
 def calibrate(
@@ -57,6 +58,7 @@ def calibrate(
     """
     score_many = score_many or judge.score_many
     labelled = read_labels(DataSettings(path=settings.labels), judge.aspects) if settings.labels else []
+    drawn = list(map(drawn_only, labelled))
     traces = [trace for trace in traces if len(trace[1]) > 1]
     traces = random.Random(settings.seed).sample(traces, min(len(traces), SAMPLE))
     aspects = {aspect.name: aspect for aspect in judge.scorer.aspects}
@@ -67,7 +69,9 @@ def calibrate(
     for name, own in thresholds_of(settings, judge).items():
         if settings.has_threshold(name):
             continue
-        if seen := _usable(_labelled_steps(labelled, name, score_many)):
+        # As in `agreement`, labels that were picked as hard or mistaken count only where too few were drawn.
+        samples = (_usable(_labelled_steps(each, name, score_many)) for each in (drawn, labelled))
+        if seen := next(filter(None, samples), None):
             found[name] = {"source": "labels", **fit_threshold(seen, best_threshold)}
         elif seen := _usable(_injected_steps(traces, aspects[name], settings.seed, score_many)):
             found[name] = {"source": "injected faults", **fit_threshold(seen, choose_for_faults)}

@@ -172,7 +172,7 @@ def _first_errors(judged: Judged, threshold: float) -> dict[str, Any]:
 
 def without_picked_labels(traces: Sequence[LabelledTrace]) -> Sequence[LabelledTrace]:
     """Blank the labels that a review picked, as they are of hard steps or known mistakes. Rows keep their places."""
-    kept = list(map(_drawn_only, traces))
+    kept = list(map(drawn_only, traces))
     before, after = _count_labels(traces), _count_labels(kept)
     if before and not after:
         note("No label was drawn at random, so these figures hold only for the steps that were picked.")
@@ -183,7 +183,8 @@ def without_picked_labels(traces: Sequence[LabelledTrace]) -> Sequence[LabelledT
     return kept
 
 
-def _drawn_only(trace: LabelledTrace) -> LabelledTrace:
+def drawn_only(trace: LabelledTrace) -> LabelledTrace:
+    """Keep only the labels that were drawn at random, where a review says which those are."""
     if (drawn := trace.drawn_at_random) is None:
         return trace
     labels = {
