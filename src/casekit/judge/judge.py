@@ -166,11 +166,14 @@ class Judge:
         """Whether judging again would give the same: the scores are stored, and no missing one may yet come."""
         return self.scorer.cacheable and not self._schedule.may_yet_come
 
-    @cached_property
+    @property
     def identity(self) -> dict[str, Any]:
-        """All that decides a score."""
-        own = {**self.scorer.engine.identity, **self.scorer.identity}
-        return {"method": self.settings.method, "aspects": self.aspects, **own}
+        """All that decides a score. A function's aspects are part of it once they have shown."""
+        return {"method": self.settings.method, "aspects": self.aspects, **self._made_of}
+
+    @cached_property
+    def _made_of(self) -> dict[str, Any]:
+        return {**self.scorer.engine.identity, **self.scorer.identity}
 
     @property
     def fingerprint(self) -> str:

@@ -13,7 +13,6 @@ from casekit.curation.stage import Curation
 from casekit.data.trace import Trace
 from casekit.errors import CasekitError
 from casekit.integrations.wandb.stages import log_curation
-from casekit.judge.judge import Judge
 from casekit.pipeline import needs
 from casekit.pipeline.inputs import counting_student, inputs_of
 from casekit.pipeline.publishing import gated_text
@@ -38,9 +37,8 @@ class Curate(Stage):
         if self.has_traces:
             self.key()
         elif self.arm.curate_or_default.open_strategy().uses_scores:
-            # A mistyped judge must not come to light after the responses are generated. The arm's own is left
-            # unopened, as a function's aspects are part of its identity, and show only on a trace.
-            Judge.from_settings(self.arm.judge).describe()
+            # A mistyped judge must not come to light after the responses are generated.
+            self.workspace.judge(self.arm).describe()
 
     def plan(self) -> Result:
         return estimate_curation(self.open(dry_run=True), self.arm.plan.time_sample) if self.has_traces else {}
