@@ -107,6 +107,8 @@ def _migrate(folder: Path) -> None:
     for file in _old_records(folder):
         old, stage = read_json(file), _STAGES[file.name]
         new = {"curate": _curation, "train": _training, "evaluate": _evaluation}[stage](old, file)
+        if new.get("origin") and new["notes"]:
+            new["origin"]["notes"] = new["notes"]
         if old.get("inputs") is not None:
             new["inputs"] = _inputs(old["inputs"], arms.get(file.relative_to(folder).parts[1]), stage, folder)
         write_json(file, new)

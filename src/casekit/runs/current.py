@@ -108,7 +108,7 @@ def why_not_current(
     """Say why a stage's stored result is not what the recipe gives, or return None if it is.
 
     Working out a stage's `key` may need its models' files and the network, so a reader goes without. It then misses
-    only what changed elsewhere, such as a new commit on the Hub.
+    what changed elsewhere, such as a new commit on the Hub, and a benchmark that was added after the curation.
     """
     if (record := read_record(trial, stage)) is None:
         return NOT_DONE
