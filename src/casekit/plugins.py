@@ -39,8 +39,9 @@ def _bind(value: Any, info: ValidationInfo) -> Any:
     if callable(value):
         function = getattr(value, "func", value)
         return Bound(f"<{getattr(function, '__qualname__', type(function).__qualname__)}>", value)
-    allowed = (info.context or {}).get("allow_code")
-    return _load_file(value) if allowed and type(value) is str and file_in(value)[2] else value
+    if (loaded := info.context) is None or type(value) is not str or not file_in(value)[2]:
+        return value
+    return loaded.get(value) or loaded.setdefault(value, _load_file(value))
 
 
 PluginName = Annotated[Location, BeforeValidator(_bind)]

@@ -164,10 +164,13 @@ class Settings(BaseModel):
         }
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any], section: str = "", allow_code: bool = False) -> Self:
-        """Validate, and on failure raise one message that names each bad key."""
+    def parse(cls, values: Mapping[str, Any], section: str = "", plugins: dict[str, Bound] | None = None) -> Self:
+        """Validate, and on failure raise one message that names each bad key.
+
+        Code from a file runs only if `plugins` is given. That keeps what is loaded, for the recipe's other arms.
+        """
         try:
-            return cls.model_validate(values, context={"allow_code": allow_code})
+            return cls.model_validate(values, context=plugins)
         except ValidationError as error:
             raise CasekitError("\n".join(_describe_all(error.errors(), section))) from None
 

@@ -13,7 +13,7 @@ from casekit.recipe.documents import Document, Overrides, merge, parse_overrides
 from casekit.recipe.keys import keys_called
 from casekit.recipe.model import Arm, Recipe
 from casekit.recipe.trust import marked, refuse_code
-from casekit.settings import Settings, as_list, is_local, suggest
+from casekit.settings import Bound, Settings, as_list, is_local, suggest
 
 # The key that was most likely meant where a section is given a plain value.
 _MAIN_KEYS = {
@@ -50,7 +50,7 @@ def load_recipe(
         {key: value for key, value in document.items() if key in Arm.model_fields} for document in (whole, given)
     )
 
-    arms = {}
+    arms, plugins = {}, dict[str, Bound]() if allow_code else None
     for name, own in _arms_of(whole).items():
         # A section that the arm switches off stays off.
         late = {key: value for key, value in given_to_all.items() if own.get(key, {}) is not None}
@@ -58,7 +58,7 @@ def load_recipe(
         try:
             places = [each for whose in (written, given) for each in (whose, (whose.get("arms") or {}).get(name) or {})]
             refuse_code(document := _completed(document, reduce(merge, (_section(each, "train") for each in places))))
-            arms[name] = Arm.parse(document, allow_code=allow_code).named(name)
+            arms[name] = Arm.parse(document, plugins=plugins).named(name)
         except CasekitError as error:
             raise CasekitError(f"In arm {name!r}: {error}" if whole.get("arms") else str(error)) from None
 
