@@ -73,7 +73,7 @@ def test_a_judge_that_notices_only_topics_catches_only_off_topic_steps(tmp_path)
         [Verdict((0.9 if question in step else 0.1, 0.9)) for step in steps[start:stop]]
         for (question, steps), start, stop in requests
     ]
-    found = check_planted(pool, CheckSettings(), THRESHOLDS, seed=0)["faults"]
+    found = check_planted(pool, pool.sample(CheckSettings().traces, 0), CheckSettings(), THRESHOLDS, seed=0)["faults"]
     metrics = {
         name: (each["planted"], each["caught"], each["false_alarms"], each["auc"]) for name, each in found.items()
     }
@@ -84,7 +84,7 @@ def test_a_judge_that_notices_only_topics_catches_only_off_topic_steps(tmp_path)
 def test_one_question_is_too_few(tmp_path, questions):
     rows = [{"question": question, "steps": STEPS} for question in questions]
     with pytest.raises(CasekitError, match="two questions"):
-        check_planted(scripted_pool(tmp_path, rows), CheckSettings(), THRESHOLDS, 0)
+        check_planted(pool := scripted_pool(tmp_path, rows), pool.sample(9, 0), CheckSettings(), THRESHOLDS, 0)
 
 
 def test_a_dotless_i_is_not_taken_for_a_known_word():

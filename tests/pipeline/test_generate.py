@@ -280,3 +280,12 @@ def test_under_ray_a_model_with_a_token_cap_is_asked_from_this_process(taught, s
 def test_a_run_that_only_generates_does_not_ask_for_a_report(taught):
     result = taught("run", "arm=plain", "curate=null", "train=null", "evaluate=null")
     assert result["generate"]["arms"]["plain"]["responses"] == 8 and "casekit report" not in taught.messages
+
+
+def test_only_current_responses_are_inspected(taught):
+    with pytest.raises(Refused, match="casekit generate"):
+        taught("inspect", "arm=plain")
+    responses = taught("generate", "arm=plain")["arms"]["plain"]["responses"]
+    assert taught("inspect", "arm=plain")["rows"] == responses
+    with pytest.raises(Refused, match=r"generate\.samples"):
+        taught("inspect", "arm=plain", "generate.samples=3")

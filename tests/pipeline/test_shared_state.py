@@ -172,6 +172,12 @@ def test_the_report_shows_no_trace_from_a_store_that_other_runs_share(with_secre
     assert "zorblax" not in (with_secret.out / "report.html").read_text()
 
 
+def test_check_shows_the_judge_no_row_that_decontamination_removes(fresh):
+    assert fresh("check")["traces"] == 4
+    fresh.write("questions.jsonl", [{"question": traces()[0]["question"], "answer": 1}])
+    assert fresh("check")["traces"] == 3
+
+
 def test_check_asks_which_teachers_traces_are_meant(fresh, tiny_model):
     fresh.recipe["arms"] = {name: {"generate": {"model": tiny_model(name)}} for name in ("llama", "qwen3")}
     with pytest.raises(Refused, match="arm=NAME"):

@@ -19,8 +19,10 @@ Scored = Sequence[tuple[str, StepScores]]
 """Each trace's question and scores."""
 
 
-def check_planted(pool: Pool, settings: CheckSettings, thresholds: Mapping[str, float], seed: int) -> dict[str, Any]:
-    traces = [trace for trace in pool.sample(settings.traces, seed) if len(trace[1]) > 1]
+def check_planted(
+    pool: Pool, sample: Sequence[Solution], settings: CheckSettings, thresholds: Mapping[str, float], seed: int
+) -> dict[str, Any]:
+    traces = [trace for trace in sample if len(trace[1]) > 1]
     if len({group_of(question) for question, _ in traces}) < 2:
         raise CasekitError(
             "Planting faults needs two questions with at least two steps each. Check data.path and data.part."

@@ -1,13 +1,19 @@
 """The stage in which a teacher answers the questions in `data`."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from casekit.errors import CasekitError
 from casekit.generation.stage import Teacher
 from casekit.pipeline import needs
+from casekit.pipeline.generation_engine import pin_engine
+from casekit.pipeline.inputs import RecipeExpectation
 from casekit.pipeline.stage import Stage
 from casekit.pipeline.workspace import Result
+from casekit.recipe.model import Arm, Recipe
 from casekit.runs.cache import written_after
+from casekit.runs.current import why_not_current
 from casekit.runs.records import GenerationRecord
 
 
@@ -52,3 +58,11 @@ class Generate(Stage):
     def teacher(self) -> Teacher:
         assert self.arm.generate
         return Teacher(self.arm.generate, self.arm.given_data())
+
+
+def require_responses(recipe: Recipe, arms: Sequence[Arm]) -> None:
+    """For a verb that reads these arms' traces and generates none: refuse any that are not the recipe's."""
+    expected = RecipeExpectation(pin_engine(recipe))
+    for name, arm in recipe.arms.items():
+        if arm.generate and arm in arms and (cause := why_not_current(arm.trials(name)[0], "generate", expected)):
+            raise CasekitError(f"Arm {name!r} has no current responses: {cause}. Run `casekit generate` first.")
