@@ -22,7 +22,6 @@ from casekit.judge.labels import LabelledTrace, group_of, read_labels
 from casekit.judge.pool import Pool
 from casekit.judge.scorers.base import GenerativeScorer
 from casekit.judge.scorers.next_token import OnePassScorer
-from casekit.judge.validation.agreement import drawn_only
 from casekit.judge.validation.metrics import Flags, Scores, best_threshold, detection, held_out_verdicts, macro_f1
 from casekit.notes import note
 from casekit.stats import Rows, bootstrap_metrics, shown
@@ -58,7 +57,7 @@ def calibrate(
     """
     score_many = score_many or judge.score_many
     labelled = read_labels(DataSettings(path=settings.labels), judge.aspects) if settings.labels else []
-    drawn = list(map(drawn_only, labelled))
+    drawn = [trace.drawn_only() for trace in labelled]
     traces = [trace for trace in traces if len(trace[1]) > 1]
     traces = random.Random(settings.seed).sample(traces, min(len(traces), SAMPLE))
     aspects = {aspect.name: aspect for aspect in judge.scorer.aspects}

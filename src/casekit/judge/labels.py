@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from casekit.data.asking import Asking
 from casekit.data.cells import parse_list
@@ -61,6 +61,16 @@ class LabelledTrace:
     """In a file from the report: each (aspect, step) that was drawn at random. The other labels were picked."""
     for_any_aspect: bool = False
     """Whether each step has one label, which stands for every aspect."""
+
+    def drawn_only(self) -> Self:
+        """Keep only the labels that were drawn at random, where a review says which those are."""
+        if (drawn := self.drawn_at_random) is None:
+            return self
+        labels = {
+            aspect: [label if (aspect, step) in drawn else None for step, label in enumerate(column)]
+            for aspect, column in self.labels.items()
+        }
+        return replace(self, labels=labels)
 
     def passes(self, aspect: str, step: int) -> bool | None:
         label = self.labels[aspect][step]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -172,7 +172,7 @@ def _first_errors(judged: Judged, threshold: float) -> dict[str, Any]:
 
 def without_picked_labels(traces: Sequence[LabelledTrace]) -> Sequence[LabelledTrace]:
     """Blank the labels that a review picked, as they are of hard steps or known mistakes. Rows keep their places."""
-    kept = list(map(drawn_only, traces))
+    kept = [trace.drawn_only() for trace in traces]
     before, after = _count_labels(traces), _count_labels(kept)
     if before and not after:
         note("No label was drawn at random, so these figures hold only for the steps that were picked.")
@@ -181,17 +181,6 @@ def without_picked_labels(traces: Sequence[LabelledTrace]) -> Sequence[LabelledT
         message = "Agreement is measured on the %d labels that were drawn at random, and not on the %d picked ones."
         logger.info(message, after, before - after)
     return kept
-
-
-def drawn_only(trace: LabelledTrace) -> LabelledTrace:
-    """Keep only the labels that were drawn at random, where a review says which those are."""
-    if (drawn := trace.drawn_at_random) is None:
-        return trace
-    labels = {
-        aspect: [label if (aspect, step) in drawn else None for step, label in enumerate(column)]
-        for aspect, column in trace.labels.items()
-    }
-    return replace(trace, labels=labels)
 
 
 def _count_labels(traces: Sequence[LabelledTrace]) -> int:
