@@ -413,3 +413,12 @@ def test_tags_around_a_turns_thinking_are_removed_as_in_one_exchange(copy):
     single, longer = read_traces([{"messages": [ASKED, reply]}, {"messages": [*OPENAI[:-1], reply]}])
     assert single.thinking == longer.thinking == "Count them."
     assert "Count" not in json.dumps(longer.turns[-1].with_thinking("Add.").message)
+
+
+@pytest.mark.parametrize("copy", ["", "<think>I need the stock first.</think>"])
+@pytest.mark.parametrize("after", ["", "\nTwelve."])
+def test_a_column_of_thinking_comes_before_the_calls_of_its_reply(copy, after):
+    reply = f"{copy}{TAGGED}\n<tool_response>12</tool_response>{after}"
+    row = {"system": f"<tools>{json.dumps(TOOLS)}</tools>", "question": "How many?"}
+    [trace] = read_traces([row | {"thinking": "I need the stock first.", "response" if copy else "attempt": reply}])
+    assert trace.turns[2].calls and trace.turns[2].thinking == trace.flat.thinking == "I need the stock first."

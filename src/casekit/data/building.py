@@ -62,8 +62,14 @@ def build_conversation(
         if gathered.reply or not _thinking_column(row, columns, formats).strip():
             raise CasekitError("the conversation has no assistant's turn that is to be trained on.")
         turns += read_turns([{"role": "assistant", "content": ""}])
+    pieces = read_turns(gathered.reply, formats) if len(gathered.reply) == 1 else []
+    is_split = len(pieces) > 1 and pieces[-1].message == turns[-1].message
+    if is_split and not _is_copy(row, columns, turns, formats):
+        # Results in its text made several turns of one reply, whose thinking came before its first call.
+        thinking = one_thinking(_thinking_column(row, columns, formats), pieces[0].thinking)
+        [turns[-len(pieces)]] = read_turns([pieces[0].message | {"reasoning_content": thinking}], formats)
     if (last := turns[-1]).role == "assistant":
-        is_copy = last.thinking and _is_copy(row, columns, turns, formats)
+        is_copy = (last.thinking or is_split) and _is_copy(row, columns, turns, formats)
         thinking = "" if is_copy else _thinking_column(row, columns, formats)
         if is_bare_reply(last):
             text = last.message["content"] or ""
