@@ -422,3 +422,13 @@ def test_a_column_of_thinking_comes_before_the_calls_of_its_reply(copy, after):
     row = {"system": f"<tools>{json.dumps(TOOLS)}</tools>", "question": "How many?"}
     [trace] = read_traces([row | {"thinking": "I need the stock first.", "response" if copy else "attempt": reply}])
     assert trace.turns[2].calls and trace.turns[2].thinking == trace.flat.thinking == "I need the stock first."
+
+
+def test_a_row_that_was_curated_as_one_exchange_stays_one():
+    system, thinking = f"<tools>{json.dumps(TOOLS)}</tools>", "Cats purr.\n\nI need the stock first."
+    attempt = f"{TAGGED}\n<tool_response>12</tool_response>\nTwelve."
+    reply = {"role": "assistant", "content": f"<think>I need the stock first.</think>{attempt}"}
+    row = {"id": "a", "question": ASKED["content"], "thinking": thinking, "attempt": attempt, "system": system}
+    row |= {"messages": [{"role": "system", "content": system}, ASKED, reply], "step_lengths": [12, 23]}
+    [trace] = read_traces([row | {"gold": None, "masked_thinking": [[0, 12]], "masked_attempt": []}])
+    assert (trace.turns, trace.thinking, trace.attempt) == ((), thinking, attempt)

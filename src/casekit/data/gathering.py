@@ -91,7 +91,10 @@ def conversation_of(row: Row, columns: Columns) -> Gathered | None:
         # Such a row is found to be bad when it is read as an exchange.
         with suppress(CasekitError):
             gathered = _gather(cells)
-            return gathered if has_tools or not is_one_exchange(gathered.items) else None
+            # A curated set without that column holds no conversation, and its masks are spans of the one response.
+            is_flat = is_curated(row) and "tools" not in row
+            parts = [gathered.prompt, gathered.reply] if is_flat else [gathered.items]
+            return gathered if has_tools or not all(map(is_one_exchange, parts)) else None
     return None
 
 
