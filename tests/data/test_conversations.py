@@ -432,3 +432,9 @@ def test_a_row_that_was_curated_as_one_exchange_stays_one():
     row |= {"messages": [{"role": "system", "content": system}, ASKED, reply], "step_lengths": [12, 23]}
     [trace] = read_traces([row | {"gold": None, "masked_thinking": [[0, 12]], "masked_attempt": []}])
     assert (trace.turns, trace.thinking, trace.attempt) == ((), thinking, attempt)
+
+
+def test_a_call_that_is_only_drafted_in_the_thinking_makes_no_conversation():
+    row = {"system": f"<tools>{json.dumps(TOOLS)}</tools>", "question": "How many?"}
+    [trace] = read_traces([row | {"response": f"<think>I could write {TAGGED}, but I know it.</think>Twelve."}])
+    assert not trace.turns and trace.attempt == "Twelve."

@@ -58,7 +58,7 @@ def is_one_exchange(items: Sequence[Item]) -> bool:
     ):
         return False
     *asked, last = [str(item.get("content") or item.get("value")) for item in items] or [""]
-    return not (any("<tools>" in text for text in asked) and _TAGGED_CALL.search(last))
+    return not (any("<tools>" in text for text in asked) and _TAGGED_CALL.search(split_verbatim(last).attempt))
 
 
 def is_assistants(item: Item) -> bool:
