@@ -219,7 +219,7 @@ def test_a_result_whose_id_matches_no_call_keeps_the_calls_name(student_of):
     assert "response:stock" in prompt and "response:unknown" not in prompt
 
 
-@pytest.mark.parametrize("written", [json.dumps, repr])
+@pytest.mark.parametrize("written", [json.dumps, repr, lambda tools: f"<tool>{json.dumps(tools)}</tool>"])
 def test_tools_that_the_prompt_lists_are_not_listed_again(student_of, written):
     messages = [
         {"role": "system", "content": f"<tools>\n{written(TOOLS)}\n</tools> Call them in <tool_call> tags."},

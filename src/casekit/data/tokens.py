@@ -145,8 +145,9 @@ class ChatTokenizer:
 def _unlisted_tools(trace: Trace) -> Sequence[Any]:
     """Return the tools for the template to list. Where calls are written as tags, the prompt may list them itself."""
     prompt = f"{trace.system or ''}{trace.questions[0]}"
-    is_listed = "<tool_call>" in prompt and schemas_of(trace.tools).keys() <= listed_tools(prompt).keys()
-    return () if is_listed else trace.tools
+    # Not every list can be parsed, or stands between tags.
+    unquoted = {name for name in schemas_of(trace.tools) if f'"{name}"' not in prompt}
+    return () if "<tool_call>" in prompt and unquoted <= listed_tools(prompt).keys() else trace.tools
 
 
 def _alias_of(token: AddedToken, alias: str) -> AddedToken:
