@@ -438,3 +438,9 @@ def test_a_call_that_is_only_drafted_in_the_thinking_makes_no_conversation():
     row = {"system": f"<tools>{json.dumps(TOOLS)}</tools>", "question": "How many?"}
     [trace] = read_traces([row | {"response": f"<think>I could write {TAGGED}, but I know it.</think>Twelve."}])
     assert not trace.turns and trace.attempt == "Twelve."
+
+
+@pytest.mark.parametrize(("empty", "other"), [("response", "attempt"), ("attempt", "response")])
+def test_an_empty_column_gives_way_to_the_others_turn(empty, other):
+    [trace] = read_traces([{"question": "How many?", empty: "", other: [{"role": "assistant", "content": "Twelve."}]}])
+    assert trace.attempt == "Twelve."

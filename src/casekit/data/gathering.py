@@ -107,7 +107,8 @@ def exchange_of(row: Row, columns: Columns) -> Gathered:
         cells.turns.pop("messages", None)
     gathered = _gather(cells)
     # An empty response is still the model's, and the reply in the messages may be the reference.
-    return gathered._replace(reply=[]) if field and cells.bare[field] == "" else gathered
+    is_empty = field and cells.bare[field] == "" and cells.turns.keys().isdisjoint(("attempt", "response"))
+    return gathered._replace(reply=[]) if is_empty else gathered
 
 
 def _gather(cells: _Cells) -> Gathered:
