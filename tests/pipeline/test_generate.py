@@ -289,3 +289,11 @@ def test_only_current_responses_are_inspected(taught):
     assert taught("inspect", "arm=plain")["rows"] == responses
     with pytest.raises(Refused, match=r"generate\.samples"):
         taught("inspect", "arm=plain", "generate.samples=3")
+
+
+@pytest.mark.parametrize("verb", ["score", "curate"])
+def test_responses_are_read_from_the_arm_that_has_them(taught, verb):
+    taught.recipe["arms"] = {"a": {"curate": None}, "pruned": taught.recipe["arms"]["pruned"], "b": {"curate": None}}
+    taught(verb)
+    assert taught("inspect")["rows"] == 8
+    assert taught("check")["judge"]

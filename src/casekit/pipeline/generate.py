@@ -1,6 +1,5 @@
 """The stage in which a teacher answers the questions in `data`."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -60,9 +59,15 @@ class Generate(Stage):
         return Teacher(self.arm.generate, self.arm.given_data())
 
 
-def require_responses(recipe: Recipe, arms: Sequence[Arm]) -> None:
-    """For a verb that reads these arms' traces and generates none: refuse any that are not the recipe's."""
-    expected = RecipeExpectation(pin_engine(recipe))
-    for name, arm in recipe.arms.items():
-        if arm.generate and arm in arms and (cause := why_not_current(arm.trials(name)[0], "generate", expected)):
-            raise CasekitError(f"Arm {name!r} has no current responses: {cause}. Run `casekit generate` first.")
+def with_responses(recipe: Recipe, arm: Arm) -> Arm:
+    """For a verb that generates nothing: return this arm, or one that asks the same, whose responses are current."""
+    if not arm.generate:
+        return arm
+    expected, causes = RecipeExpectation(pin_engine(recipe)), dict[str, str]()
+    for name, each in sorted(recipe.arms.items(), key=lambda pair: pair[1] is not arm):
+        if repr((each.data, each.generate)) == repr((arm.data, arm.generate)):
+            if not (cause := why_not_current(each.trials(name)[0], "generate", expected)):
+                return each
+            causes[name] = cause
+    name, cause = next(iter(causes.items()))
+    raise CasekitError(f"Arm {name!r} has no current responses: {cause}. Run `casekit generate` first.")

@@ -17,7 +17,7 @@ from casekit.data.settings import DataSettings
 from casekit.defects.checks import VERSION
 from casekit.notes import collecting
 from casekit.pipeline.curate import student_tokens
-from casekit.pipeline.generate import require_responses
+from casekit.pipeline.generate import with_responses
 from casekit.pipeline.migration import migrate
 from casekit.pipeline.publishing import gated_text
 from casekit.pipeline.stored_recipe import open_recipe
@@ -53,13 +53,13 @@ def inspect_sources(recipe: Recipe, writes: bool = True) -> Inspected:
         {repr((arm.data, arm.generate)): arm for arm in recipe.arms.values() if arm.data}.values()
         or recipe.arms.values()
     )
-    require_responses(recipe, arms)
+    answered = [with_responses(recipe, arm) for arm in arms]
     student = student_tokens(arms[0].curate_or_default, arms[0].train)
     limit = arms[0].curate_or_default.max_tokens or (student and student.limit) or USUAL_LIMIT
     sources: dict[str, SourceRows] = {}
     with collecting(notes):
         benchmarks, gated = _benchmarks(workspace), gated_text(recipe) if writes else None
-        pools = [workspace.source(_all_of(arm)) for arm in arms]
+        pools = [workspace.source(_all_of(arm)) for arm in answered]
         if writes:
             claim(recipe.output_dir, (PAGE,))
         identity = [VERSION, checking_identity(), student and student.identity, benchmarks and benchmarks.identity]

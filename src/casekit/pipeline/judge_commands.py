@@ -13,7 +13,7 @@ from casekit.judge.planted import check_planted
 from casekit.judge.pool import Pool
 from casekit.judge.validation.agreement import without_picked_labels
 from casekit.notes import collecting
-from casekit.pipeline.generate import require_responses
+from casekit.pipeline.generate import with_responses
 from casekit.pipeline.workspace import Result
 from casekit.recipe.loading import benchmarks_of
 from casekit.recipe.model import Arm, Recipe
@@ -46,8 +46,7 @@ def agreement(recipe: Recipe) -> Result:
 @_with_notes
 def check(recipe: Recipe) -> Result:
     arm = _one_arm(recipe)
-    require_responses(recipe, [arm])
-    pool = Pool(open_traces(arm.require_data()), Judge.from_settings(arm.judge))
+    pool = Pool(open_traces(with_responses(recipe, arm).require_data()), Judge.from_settings(arm.judge))
     pool.judge.find_aspects(pool.usable(pool.indices))
     settings = arm.curate_or_default.evaluated_on(benchmarks_of(recipe.all_arms))
     auto, copies, seed = is_auto(settings, pool.judge), settings.open_decontamination(), arm.seeds[0]
