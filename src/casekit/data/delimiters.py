@@ -156,6 +156,9 @@ def without_end_tokens(text: str) -> str:
 
 def bare_thinking(text: str, formats: Sequence[TextFormat] = THINKING_FORMATS) -> str:
     """Remove the tags that a column of thinking may keep around it."""
+    if not text:
+        # It is asked of every turn, and most have none.
+        return text
     response = split_response(text, formats=formats)
     is_enclosed = response.format and response.finished and not (response.attempt or response.unopened)
     return response.thinking if is_enclosed else text
