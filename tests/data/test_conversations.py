@@ -12,6 +12,7 @@ from pandas.io.json import ujson_loads
 
 import casekit
 from casekit import read_traces
+from casekit.data.turns import read_turns
 from casekit.data.values import encode_json
 from tests.support.conversations import STOCK, TOOLS, blundering, call, calling, result, with_text_arguments
 from tests.support.scripted import write_rows
@@ -444,3 +445,14 @@ def test_a_call_that_is_only_drafted_in_the_thinking_makes_no_conversation():
 def test_an_empty_column_gives_way_to_the_others_turn(empty, other):
     [trace] = read_traces([{"question": "How many?", empty: "", other: [{"role": "assistant", "content": "Twelve."}]}])
     assert trace.attempt == "Twelve."
+
+
+@given(
+    st.lists(
+        st.fixed_dictionaries(
+            {"role": st.sampled_from(["system", "user", "assistant"]), "content": st.sampled_from(["", "Hi", THOUGHT])}
+        )
+    )
+)
+def test_plain_messages_are_read_as_those_that_need_converting(messages):
+    assert read_turns(messages) == read_turns([each | {"name": None} for each in messages])

@@ -38,7 +38,7 @@ class TextFormat:
     switch: tuple[str, Any] | None = None
     """Where templates have thinking off by default: the variable and the value that turn it on."""
 
-    @property
+    @cached_property
     def tags(self) -> tuple[str, str]:
         """The two delimiters without the white space around them."""
         return self.open.strip(), self.close.strip()

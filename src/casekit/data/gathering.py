@@ -114,7 +114,7 @@ def exchange_of(row: Row, columns: Columns) -> Gathered:
 def _gather(cells: _Cells) -> Gathered:
     prompt, reply, field = _listed(cells)
     if field and (text := cells.text(field)):
-        thinking = read_exchange(reply).get("assistant", ("", ""))[1]
+        thinking = read_exchange(reply)["assistant"][1] if any(map(is_assistants, reply)) else ""
         marks = {"weight": 0} if any(map(untrained_by, reply)) else {}
         reply = [
             {"role": "assistant", "content": text, **marks} | ({"reasoning_content": thinking} if thinking else {})

@@ -21,6 +21,7 @@ from casekit.errors import CasekitError
 Item = dict[str, Any]
 """A message of any form, or an item of OpenAI's Responses API."""
 
+_ROLES = ("system", "user", "assistant")
 # OpenAI's and Mistral's fine-tuning files, ms-swift and Axolotl each have a key that keeps a turn out of the loss.
 _TRAINING_MARKS = ("weight", "loss", "train")
 # ShareGPT, ms-swift and Llama give calls and results roles of their own.
@@ -83,6 +84,9 @@ def _joined_messages(items: Iterable[Item], formats: Sequence[TextFormat]) -> li
     messages: list[Item] = []
     was_piece = False
     for item in items:
+        if not was_piece and _is_plain(item):
+            messages.append(dict(item))
+            continue
         for message in _messages(item, formats):
             is_alike = messages and all(messages[-1].get(key) == message.get(key) for key in ("role", "weight"))
             # The Responses API and ShareGPT give one turn's thinking, text and calls as items of their own.
@@ -91,6 +95,11 @@ def _joined_messages(items: Iterable[Item], formats: Sequence[TextFormat]) -> li
             messages.append(message)
         was_piece = _is_piece(item)
     return messages
+
+
+def _is_plain(item: Item) -> bool:
+    """Whether it is a message already, with nothing to convert, as most are."""
+    return len(item) == 2 and item.get("role") in _ROLES and isinstance(item.get("content"), str)
 
 
 def _is_padded(item: Item) -> bool:
@@ -176,7 +185,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _is_in_order(roles: Sequence[str | None]) -> bool:
-    return roles == [role for role in ("system", "user", "assistant") if role in roles]
+    return roles == [role for role in _ROLES if role in roles]
 
 
 def _content(item: Item) -> Any:
