@@ -65,7 +65,7 @@ def with_responses(recipe: Recipe, arm: Arm) -> Arm:
         return arm
     expected, causes = RecipeExpectation(pin_engine(recipe)), dict[str, str]()
     for name, each in sorted(recipe.arms.items(), key=lambda pair: pair[1] is not arm):
-        if repr((each.data, each.generate)) == repr((arm.data, arm.generate)):
+        if each.traces_key == arm.traces_key:
             if not (cause := why_not_current(each.trials(name)[0], "generate", expected)):
                 return each
             causes[name] = cause

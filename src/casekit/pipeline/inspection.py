@@ -49,10 +49,7 @@ def inspect_sources(recipe: Recipe, writes: bool = True) -> Inspected:
     if writes:
         migrate(recipe.output_dir)
     workspace, notes = Workspace(recipe), list[str]()
-    arms = list(
-        {repr((arm.data, arm.generate)): arm for arm in recipe.arms.values() if arm.data}.values()
-        or recipe.arms.values()
-    )
+    arms = list({arm.traces_key: arm for arm in recipe.arms.values() if arm.data}.values() or recipe.arms.values())
     answered = [with_responses(recipe, arm) for arm in arms]
     student = student_tokens(arms[0].curate_or_default, arms[0].train)
     limit = arms[0].curate_or_default.max_tokens or (student and student.limit) or USUAL_LIMIT

@@ -90,9 +90,14 @@ class Arm(Settings):
         return self.curate or CurateSettings()
 
     @property
+    def traces_key(self) -> str:
+        """Equal for arms that have the same traces."""
+        return repr((self.data, self.generate))
+
+    @property
     def judging(self) -> str:
         """Equal for arms that have the same traces and the same judge."""
-        return repr((self.data, self.generate, self.judge.instance_key))
+        return repr((self.traces_key, self.judge.instance_key))
 
     @property
     def draws_for_each_seed(self) -> bool:
