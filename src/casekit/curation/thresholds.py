@@ -74,8 +74,10 @@ class Threshold:
         worst, labels = dict[int, tuple[str, float]](), self.labels.get(key, {})
         for aspect, threshold in self.thresholds.items():
             for step, score in enumerate(scores[aspect]):
-                fails = score is not None and (score < threshold or (score == 0 and (aspect, step) in labels))
-                if score is not None and fails and (step not in worst or score < worst[step][1]):
+                if score is None:
+                    continue
+                fails = score < threshold or (score == 0 and (aspect, step) in labels)
+                if fails and (step not in worst or score < worst[step][1]):
                     worst[step] = aspect, score
         return [_failing(step, *worst[step]) for step in sorted(worst)]
 
